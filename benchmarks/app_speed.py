@@ -20,9 +20,9 @@ from isal import igzip
 from nilearn.image import resample_img
 from scipy.ndimage import binary_dilation
 
-from bids_brainode.inputs.atlases import default_atlas, read_atlas
-from bids_brainode.inputs.bold import region_means
-from bids_brainode.inputs.dataset import index_files, open_dataset
+from bids_brainode.io.atlases import default_atlas, read_atlas
+from bids_brainode.io.bold import region_means
+from bids_brainode.io.dataset import index_files, open_dataset
 from bids_brainode.settings import Settings
 from bids_brainode.simulation.series import confounds_table, contaminate, network_signals
 

@@ -19,7 +19,7 @@ from bids_brainode.brainode.model import BrainODE, load_model
 from bids_brainode.brainode.training import DEFAULT_EPOCHS, LEARNING_RATE, fit_model
 from bids_brainode.learning.loop import Schedule
 from bids_brainode.learning.weights import BUNDLED
-from bids_brainode.signals.scan import Scan
+from bids_brainode.signal.scan import Scan
 
 
 def scans_of(cohort: Cohort, split: str, centres: Floats | None) -> list[Scan]:

@@ -13,10 +13,10 @@ from scipy.signal import unit_impulse
 
 from bids_brainode.arrays import Floats, Mask
 from bids_brainode.brainode.inference import reconstruct
-from bids_brainode.signals.connectomes import lacking_variance, pearson
-from bids_brainode.signals.filtering import band_pass
-from bids_brainode.signals.interpolation import Z_90, interpolate
-from bids_brainode.signals.regression import nuisance_basis, regress
+from bids_brainode.signal.connectomes import lacking_variance, pearson
+from bids_brainode.signal.filtering import band_pass
+from bids_brainode.signal.interpolation import Z_90, interpolate
+from bids_brainode.signal.regression import nuisance_basis, regress
 
 CASES = [*product(["as given"], (0.15, 0.3, 0.45)), *product(["regressed"], (0.15, 0.45)), ("low-passed", 0.15)]
 

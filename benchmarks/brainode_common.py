@@ -13,8 +13,8 @@ from bids_brainode.arrays import Floats, Mask
 from bids_brainode.brainode.config import Config
 from bids_brainode.brainode.model import BrainODE
 from bids_brainode.brainode.segments import split_run
-from bids_brainode.inputs.atlases import read_atlas
-from bids_brainode.signals.filtering import band_pass
+from bids_brainode.io.atlases import read_atlas
+from bids_brainode.signal.filtering import band_pass
 
 CPU = torch.device("cpu")
 Fill = Callable[[Floats, Floats, Floats], Floats]  # (signals, times, query times) -> (queries, regions)

@@ -13,7 +13,7 @@ from brainode_common import Window, polynomial, print_over_seeds, train_on_windo
 from bids_brainode.arrays import Floats
 from bids_brainode.brainode.config import PRESETS
 from bids_brainode.brainode.inference import reconstruct
-from bids_brainode.signals.interpolation import interpolate
+from bids_brainode.signal.interpolation import interpolate
 
 REGIONS = 50
 TIMES = np.arange(float(PRESETS["paper"].window))

@@ -13,7 +13,7 @@ from sklearn.metrics import accuracy_score, roc_auc_score
 
 from bids_brainode.arrays import Floats
 from bids_brainode.brainode.inference import reconstruct
-from bids_brainode.signals.interpolation import interpolate
+from bids_brainode.signal.interpolation import interpolate
 
 
 def connectomes(series: Floats, tr: float, centres: Floats, rng: np.random.Generator) -> dict[str, Floats]:

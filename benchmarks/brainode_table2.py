@@ -26,8 +26,8 @@ from bids_brainode.arrays import Floats
 from bids_brainode.brainode.config import PRESETS
 from bids_brainode.brainode.inference import reconstruct
 from bids_brainode.brainode.model import BrainODE
-from bids_brainode.signals.filtering import band_pass
-from bids_brainode.signals.interpolation import interpolate
+from bids_brainode.signal.filtering import band_pass
+from bids_brainode.signal.interpolation import interpolate
 
 PAPER = PRESETS["paper"]
 TASKS = list(product(("interpolation", "extrapolation"), (3, 5)))

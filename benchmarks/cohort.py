@@ -11,8 +11,8 @@ import numpy as np
 import pandas as pd
 
 from bids_brainode.arrays import Floats
-from bids_brainode.signals.filtering import band_pass
-from bids_brainode.signals.scan import Scan
+from bids_brainode.signal.filtering import band_pass
+from bids_brainode.signal.scan import Scan
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ from bids_brainode.hyperbrain.hypergraph import Hypergraph, build_hypergraphs, c
 from bids_brainode.hyperbrain.model import HyperBrain, load_model
 from bids_brainode.hyperbrain.training import train
 from bids_brainode.learning.loop import Schedule
-from bids_brainode.signals.scan import Scan
+from bids_brainode.signal.scan import Scan
 
 CPU = torch.device("cpu")
 

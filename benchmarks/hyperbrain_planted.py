@@ -23,11 +23,11 @@ from bids_brainode.hyperbrain.model import load_model
 from bids_brainode.hyperbrain.plants import nearest_regions
 from bids_brainode.hyperbrain.scoring import region_scores, score_scan
 from bids_brainode.hyperbrain.traits import closeness
-from bids_brainode.inputs.atlases import read_atlas
+from bids_brainode.io.atlases import read_atlas
 from bids_brainode.learning.weights import BUNDLED
-from bids_brainode.signals.filtering import band_pass
-from bids_brainode.signals.interpolation import interpolate
-from bids_brainode.signals.scan import Scan
+from bids_brainode.signal.filtering import band_pass
+from bids_brainode.signal.interpolation import interpolate
+from bids_brainode.signal.scan import Scan
 
 Scorer = Callable[[Scan], Floats]
 CENSORED_SHARE = 0.3

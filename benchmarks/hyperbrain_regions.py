@@ -16,9 +16,9 @@ from bids_brainode.arrays import Floats, Integers, Mask
 from bids_brainode.hyperbrain.cliques import NOBODY
 from bids_brainode.hyperbrain.model import HyperBrain
 from bids_brainode.hyperbrain.scoring import score_hyperedges
-from bids_brainode.inputs.atlases import read_atlas
-from bids_brainode.norms.contrasts import contrast
-from bids_brainode.signals.scan import Scan
+from bids_brainode.io.atlases import read_atlas
+from bids_brainode.normative.contrasts import contrast
+from bids_brainode.signal.scan import Scan
 
 # The same for everyone, so that a longer run does not count for more.
 SCORED_PER_PERSON = 1000

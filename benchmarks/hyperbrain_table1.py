@@ -16,7 +16,7 @@ from bids_brainode.hyperbrain.hypergraph import covered_regions
 from bids_brainode.hyperbrain.model import HyperBrain
 from bids_brainode.hyperbrain.negatives import verified_negatives
 from bids_brainode.hyperbrain.scoring import score_hyperedges
-from bids_brainode.signals.scan import Scan
+from bids_brainode.signal.scan import Scan
 
 REAL_PER_PERSON = 250
 

@@ -10,10 +10,10 @@ from cohort import Cohort
 
 from bids_brainode import reconstruct
 from bids_brainode.arrays import Floats
-from bids_brainode.norms.people import Person
-from bids_brainode.norms.study import StudyResult, analyse_study
-from bids_brainode.signals.filtering import band_pass
-from bids_brainode.signals.scan import Scan
+from bids_brainode.normative.people import Person
+from bids_brainode.normative.study import StudyResult, analyse_study
+from bids_brainode.signal.filtering import band_pass
+from bids_brainode.signal.scan import Scan
 
 COVARIATES = ["site", "age", "sex", "mean_fd"]
 

@@ -13,10 +13,10 @@ from norms_common import analyse, as_person, cohort_parser, long_enough, with_in
 from sklearn.metrics import roc_auc_score
 
 from bids_brainode.arrays import Floats, Mask
-from bids_brainode.norms.people import Person
-from bids_brainode.norms.recording import standardise
-from bids_brainode.norms.scoring import score_person
-from bids_brainode.signals.filtering import band_pass
+from bids_brainode.normative.people import Person
+from bids_brainode.normative.recording import standardise
+from bids_brainode.normative.scoring import score_person
+from bids_brainode.signal.filtering import band_pass
 
 
 @dataclass(frozen=True)

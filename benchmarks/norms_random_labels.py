@@ -10,7 +10,7 @@ import pandas as pd
 from cohort import load_cohort
 from norms_common import analyse, as_person, cohort_parser, long_enough, with_interval
 
-from bids_brainode.norms.study import StudyResult
+from bids_brainode.normative.study import StudyResult
 
 # Controls and patients at each site, from the largest down.
 SITES = [(8, 62), (18, 6), (18, 6), (18, 6)]

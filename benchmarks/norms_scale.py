@@ -14,9 +14,9 @@ import numpy as np
 from cohort import Cohort, load_cohort
 from norms_common import analyse, as_person, cohort_parser, long_enough
 
-from bids_brainode.norms.people import Person
-from bids_brainode.norms.scoring import score_person
-from bids_brainode.signals.scan import Scan
+from bids_brainode.normative.people import Person
+from bids_brainode.normative.scoring import score_person
+from bids_brainode.signal.scan import Scan
 
 
 def noisy_copy(cohort: Cohort, name: str, regions: int, seed: int) -> list[Scan]:

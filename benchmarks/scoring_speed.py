@@ -18,8 +18,8 @@ from threadpoolctl import threadpool_limits
 from bids_brainode.hyperbrain.model import load_model
 from bids_brainode.hyperbrain.scoring import score_scan
 from bids_brainode.learning.weights import BUNDLED
-from bids_brainode.signals.filtering import band_pass
-from bids_brainode.signals.scan import Scan
+from bids_brainode.signal.filtering import band_pass
+from bids_brainode.signal.scan import Scan
 
 # Regions, volumes and TR.
 SIMULATED = [(400, 300, 2.0), (400, 3000, 0.8), (1000, 300, 2.0)]

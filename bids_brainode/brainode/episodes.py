@@ -7,8 +7,8 @@ import numpy as np
 from bids_brainode.arrays import Floats, Mask
 from bids_brainode.brainode.hiding import PATTERNS, hide
 from bids_brainode.brainode.inference import MIN_SAMPLES, centre_and_scale
-from bids_brainode.signals.filtering import band_pass
-from bids_brainode.signals.scan import Scan
+from bids_brainode.signal.filtering import band_pass
+from bids_brainode.signal.scan import Scan
 
 MIN_VOLUMES = 40
 MAX_VOLUMES = 400

@@ -6,7 +6,7 @@ from torch import Tensor
 from bids_brainode.brainode.completion import correlation
 from bids_brainode.brainode.evidence import Evidence
 from bids_brainode.brainode.model import Prediction
-from bids_brainode.signals.interpolation import Z_90
+from bids_brainode.signal.interpolation import Z_90
 
 
 def sample_loss(prediction: Prediction, evidence: Evidence, truth: Tensor) -> Tensor:

@@ -6,7 +6,7 @@ from bids_brainode.arrays import Floats
 from bids_brainode.brainode.inference import centre_and_scale, reconstruct
 from bids_brainode.brainode.model import BrainODE
 from bids_brainode.errors import InputError
-from bids_brainode.signals.interpolation import Z_90, Method, interpolate
+from bids_brainode.signal.interpolation import Z_90, Method, interpolate
 
 HIDDEN_SHARE = 0.1
 BASELINES: tuple[Method, ...] = ("mean", "linear", "spline")

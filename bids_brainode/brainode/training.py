@@ -17,7 +17,7 @@ from bids_brainode.brainode.model import BrainODE, load_model, save_model
 from bids_brainode.brainode.segments import split_run
 from bids_brainode.errors import InputError
 from bids_brainode.learning.loop import Schedule, fit
-from bids_brainode.signals.scan import Scan
+from bids_brainode.signal.scan import Scan
 
 DEFAULT_EPOCHS = 12
 MAX_STEPS_PER_EPOCH = 400

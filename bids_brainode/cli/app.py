@@ -16,7 +16,7 @@ def main(arguments: list[str] | None = None) -> int:
 
 
 def _run_level(settings: Settings, command: list[str]) -> int:
-    from bids_brainode.outputs.provenance import Job
+    from bids_brainode.io.provenance import Job
 
     if settings.level == "participant":
         from bids_brainode.workflows.participant import run_participant_level

@@ -36,7 +36,7 @@ def main(arguments: list[str] | None = None) -> int:
 
 
 def _fetch(options: argparse.Namespace) -> int:
-    from bids_brainode.inputs.atlas_cache import DOWNLOADABLE, default_cache, fetch, known_name
+    from bids_brainode.io.atlas_cache import DOWNLOADABLE, default_cache, fetch, known_name
 
     requests = [*options.names, *options.atlases] or [name for name in DOWNLOADABLE if name.startswith("Schaefer")]
     if unknown := [request for request in requests if known_name(request) is None]:

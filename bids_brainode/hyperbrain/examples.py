@@ -14,7 +14,7 @@ from bids_brainode.hyperbrain.hypergraph import Hyperedges, build_hypergraphs, c
 from bids_brainode.hyperbrain.negatives import verified_negatives
 from bids_brainode.hyperbrain.plants import draw_plant, draw_source, label_hyperedges, plant_signals, time_courses
 from bids_brainode.hyperbrain.walks import WalkSampler
-from bids_brainode.signals.scan import Scan
+from bids_brainode.signal.scan import Scan
 
 PER_LABEL = 48
 MAX_DRAWS = 200

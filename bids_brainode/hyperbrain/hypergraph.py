@@ -11,7 +11,7 @@ from bids_brainode.hyperbrain.correlations import partial_correlations, pearson
 from bids_brainode.hyperbrain.design import Design
 from bids_brainode.hyperbrain.traits import closeness, member_traits
 from bids_brainode.hyperbrain.windows import MIN_SAMPLES, window_lengths, window_starts
-from bids_brainode.signals.scan import Scan
+from bids_brainode.signal.scan import Scan
 
 
 @dataclass(frozen=True)

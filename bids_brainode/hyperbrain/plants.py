@@ -7,7 +7,7 @@ import numpy as np
 from bids_brainode.arrays import Floats, Integers
 from bids_brainode.hyperbrain.cliques import MIN_SIZE
 from bids_brainode.hyperbrain.hypergraph import Hypergraph
-from bids_brainode.signals.scan import Scan
+from bids_brainode.signal.scan import Scan
 
 MIN_PLANTED_SECONDS = 100
 MAX_PLANTED_SIZE = 8

@@ -11,7 +11,7 @@ from bids_brainode.hyperbrain.cliques import NOBODY
 from bids_brainode.hyperbrain.hypergraph import Hyperedges, Hypergraph, build_hypergraphs, covered_regions, with_regions
 from bids_brainode.hyperbrain.model import HyperBrain
 from bids_brainode.hyperbrain.walks import WalkSampler
-from bids_brainode.signals.scan import Scan
+from bids_brainode.signal.scan import Scan
 
 BATCH = 256
 MAX_REPORTED = 500

@@ -15,7 +15,7 @@ from bids_brainode.hyperbrain.design import PRESETS
 from bids_brainode.hyperbrain.examples import Examples, ExampleSource
 from bids_brainode.hyperbrain.model import HyperBrain, load_model, save_model
 from bids_brainode.learning.loop import Schedule, fit
-from bids_brainode.signals.scan import Scan
+from bids_brainode.signal.scan import Scan
 
 logger = logging.getLogger(__name__)
 

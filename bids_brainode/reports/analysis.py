@@ -8,8 +8,8 @@ from urllib.parse import quote
 
 import pandas as pd
 
-from bids_brainode.outputs.summaries import Summary
-from bids_brainode.outputs.tables import read_table
+from bids_brainode.io.summaries import Summary
+from bids_brainode.io.tables import read_table
 from bids_brainode.reports.drawing import BLUE, GREEN, INK, ORANGE, PURPLE, SKY, VERMILION
 from bids_brainode.reports.tables import ALPHA
 

@@ -6,7 +6,7 @@ from functools import partial
 from pathlib import Path
 
 from bids_brainode.errors import InputError
-from bids_brainode.outputs.summaries import read_summaries
+from bids_brainode.io.summaries import read_summaries
 from bids_brainode.reports import group_connectivity, group_findings, group_sample, group_scores
 from bids_brainode.reports.analysis import Analysis
 from bids_brainode.reports.page import Panel, Section, draw_panels, write_page

@@ -6,9 +6,9 @@ import numpy as np
 import pandas as pd
 from scipy.special import betaincinv
 
-from bids_brainode.inputs.files import read_json
-from bids_brainode.outputs.names import GROUP_FILES
-from bids_brainode.outputs.tables import read_connectome
+from bids_brainode.io.files import read_json
+from bids_brainode.io.names import GROUP_FILES
+from bids_brainode.io.tables import read_connectome
 from bids_brainode.reports.analysis import Analysis
 from bids_brainode.reports.connectomes import draw_connectomes, how_to_read
 from bids_brainode.reports.drawing import BLUE, GREY, ORANGE, canvas

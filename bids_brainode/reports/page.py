@@ -12,7 +12,7 @@ from matplotlib.figure import Figure
 
 from bids_brainode import __version__
 from bids_brainode.atomic import write_text
-from bids_brainode.outputs.methods import works_cited
+from bids_brainode.io.methods import works_cited
 from bids_brainode.reports.drawing import as_data_uri, house_style
 from bids_brainode.reports.tables import Table
 

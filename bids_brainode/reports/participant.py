@@ -5,9 +5,9 @@ from functools import partial
 from pathlib import Path
 
 from bids_brainode.errors import InputError
-from bids_brainode.inputs.entities import entities_of, stem_of, without
-from bids_brainode.outputs.names import RUN_FILES
-from bids_brainode.outputs.records import Record, read_records
+from bids_brainode.io.entities import entities_of, stem_of, without
+from bids_brainode.io.names import RUN_FILES
+from bids_brainode.io.records import Record, read_records
 from bids_brainode.reports import run_filling, run_quality, run_scores
 from bids_brainode.reports.page import Panel, Section, draw_panels, write_page
 from bids_brainode.reports.run import Run

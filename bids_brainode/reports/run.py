@@ -10,10 +10,10 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from bids_brainode.arrays import Floats
-from bids_brainode.inputs.files import read_json
-from bids_brainode.inputs.timing import Timing
-from bids_brainode.outputs.records import Record
-from bids_brainode.outputs.stored import read_regions, read_timed
+from bids_brainode.io.files import read_json
+from bids_brainode.io.records import Record
+from bids_brainode.io.stored import read_regions, read_timed
+from bids_brainode.io.timing import Timing
 from bids_brainode.reports.connectomes import by_network
 from bids_brainode.reports.drawing import WIDTH
 

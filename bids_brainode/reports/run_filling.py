@@ -3,13 +3,13 @@
 import numpy as np
 
 from bids_brainode.arrays import Mask
-from bids_brainode.outputs.stored import read_timed
+from bids_brainode.io.stored import read_timed
 from bids_brainode.reports.drawing import BLUE, FLAGGED, GREY, VERMILION, canvas, short
 from bids_brainode.reports.page import Panel
 from bids_brainode.reports.run import Run, legend_above, timed_canvas
 from bids_brainode.reports.tables import formatted
-from bids_brainode.signals.grids import measured_share
-from bids_brainode.signals.interpolation import Z_90
+from bids_brainode.signal.grids import measured_share
+from bids_brainode.signal.interpolation import Z_90
 
 TRACED_REGIONS, TRACED_SAMPLES = 3, 240
 METHODS = {"brainode": "BrainODE", "spline": "Cubic spline", "linear": "Straight line", "mean": "The region's mean"}

@@ -8,9 +8,9 @@ from matplotlib.colors import Normalize
 from matplotlib.image import AxesImage
 
 from bids_brainode.arrays import Floats, Integers
-from bids_brainode.inputs.timing import Timing
-from bids_brainode.outputs.carpet import read_carpet
-from bids_brainode.outputs.tables import read_connectome, read_table
+from bids_brainode.io.carpet import read_carpet
+from bids_brainode.io.tables import read_connectome, read_table
+from bids_brainode.io.timing import Timing
 from bids_brainode.reports.connectomes import draw_connectomes, how_to_read
 from bids_brainode.reports.drawing import BLUE, FLAGGED, INK, evenly
 from bids_brainode.reports.page import Panel

@@ -6,8 +6,8 @@ from typing import Any
 import pandas as pd
 from matplotlib.figure import Figure
 
-from bids_brainode.inputs.files import read_json
-from bids_brainode.outputs.tables import read_table
+from bids_brainode.io.files import read_json
+from bids_brainode.io.tables import read_table
 from bids_brainode.reports.brain import draw_regions, how_to_read
 from bids_brainode.reports.drawing import BLUE, FAINT, GREY, VERMILION, short
 from bids_brainode.reports.page import NOT_NORMAL, Panel

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from bids_brainode.errors import InputError, NothingMatchedError, UsageError
-from bids_brainode.inputs.atlases import label_of
-from bids_brainode.outputs.folder import differences
-from bids_brainode.outputs.records import Record, by_analysis
+from bids_brainode.io.atlases import label_of
+from bids_brainode.io.folder import differences
+from bids_brainode.io.records import Record, by_analysis
 from bids_brainode.settings import DENOISING, RESULT_OPTIONS, Settings, option
 
 

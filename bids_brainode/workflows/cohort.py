@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import pandas as pd
 
 from bids_brainode.errors import InputError, UsageError
-from bids_brainode.inputs.participants import (
+from bids_brainode.io.participants import (
     Cell,
     Row,
     all_rows,
@@ -16,8 +16,8 @@ from bids_brainode.inputs.participants import (
     others_listed,
     read_people,
 )
-from bids_brainode.inputs.sheets import column_name
-from bids_brainode.outputs.records import Record
+from bids_brainode.io.records import Record
+from bids_brainode.io.sheets import column_name
 from bids_brainode.settings import Settings
 from bids_brainode.workflows.covariates import DEFAULT_COVARIATES, from_table, with_motion
 from bids_brainode.workflows.tasks import Covariates

@@ -2,10 +2,10 @@
 
 from collections.abc import Collection, Mapping, Sequence
 
-from bids_brainode.inputs.participants import Row, covariate_values
-from bids_brainode.inputs.sheets import column_name
-from bids_brainode.outputs.records import Record
-from bids_brainode.outputs.stored import pooled_mean_fd
+from bids_brainode.io.participants import Row, covariate_values
+from bids_brainode.io.records import Record
+from bids_brainode.io.sheets import column_name
+from bids_brainode.io.stored import pooled_mean_fd
 from bids_brainode.workflows.tasks import Covariates
 
 DEFAULT_COVARIATES = ("site", "age", "sex", "mean_fd")

@@ -8,14 +8,14 @@ import numpy as np
 import pandas as pd
 
 from bids_brainode.arrays import Floats, Mask
-from bids_brainode.outputs.carpet import write_carpet
-from bids_brainode.outputs.records import Record
-from bids_brainode.outputs.sidecars import sidecar
-from bids_brainode.outputs.tables import write_series, write_table
+from bids_brainode.io.carpet import write_carpet
+from bids_brainode.io.records import Record
+from bids_brainode.io.sidecars import sidecar
+from bids_brainode.io.tables import write_series, write_table
 from bids_brainode.settings import Settings
-from bids_brainode.signals.flagging import exclusion_reason
-from bids_brainode.signals.regression import nuisance_basis, passband_dof, regress, varying_regions
-from bids_brainode.signals.spectrum import is_low_passed
+from bids_brainode.signal.flagging import exclusion_reason
+from bids_brainode.signal.regression import nuisance_basis, passband_dof, regress, varying_regions
+from bids_brainode.signal.spectrum import is_low_passed
 from bids_brainode.workflows.sources import Regions, Volumes, image_regions, image_volumes, series_input
 from bids_brainode.workflows.tasks import Draft
 

@@ -10,17 +10,17 @@ from bids_brainode.arrays import Floats
 from bids_brainode.brainode.inference import reconstruct
 from bids_brainode.brainode.selfcheck import self_check
 from bids_brainode.errors import InputError
-from bids_brainode.inputs.timing import Timing
-from bids_brainode.outputs.names import own_uri
-from bids_brainode.outputs.records import Record
-from bids_brainode.outputs.sidecars import sidecar
-from bids_brainode.outputs.stored import coordinates_of, read_regions, read_timed
-from bids_brainode.outputs.tables import write_connectome, write_series
+from bids_brainode.io.names import own_uri
+from bids_brainode.io.records import Record
+from bids_brainode.io.sidecars import sidecar
+from bids_brainode.io.stored import coordinates_of, read_regions, read_timed
+from bids_brainode.io.tables import write_connectome, write_series
+from bids_brainode.io.timing import Timing
 from bids_brainode.settings import Settings
-from bids_brainode.signals.connectomes import lacking_variance, pearson
-from bids_brainode.signals.filtering import anti_alias, band_pass, resample
-from bids_brainode.signals.grids import measured_share, native_grid, target_grid
-from bids_brainode.signals.interpolation import interpolate
+from bids_brainode.signal.connectomes import lacking_variance, pearson
+from bids_brainode.signal.filtering import anti_alias, band_pass, resample
+from bids_brainode.signal.grids import measured_share, native_grid, target_grid
+from bids_brainode.signal.interpolation import interpolate
 from bids_brainode.workflows.models import with_model
 from bids_brainode.workflows.tasks import Draft
 

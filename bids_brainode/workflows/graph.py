@@ -11,8 +11,8 @@ from nipype.pipeline.engine import Node
 from niworkflows.engine.workflows import LiterateWorkflow
 
 from bids_brainode.errors import InputError
-from bids_brainode.outputs import methods
-from bids_brainode.outputs.records import Record
+from bids_brainode.io import methods
+from bids_brainode.io.records import Record
 from bids_brainode.workflows.denoise import denoise
 from bids_brainode.workflows.messages import explain
 from bids_brainode.workflows.tasks import Draft

@@ -10,20 +10,20 @@ from pathlib import Path
 import torch
 
 from bids_brainode.errors import InputError
-from bids_brainode.inputs.files import checksum
-from bids_brainode.inputs.participants import find_participants_file
+from bids_brainode.io import methods
+from bids_brainode.io.files import checksum
+from bids_brainode.io.folder import check_destination, work_folder
+from bids_brainode.io.names import own_uri
+from bids_brainode.io.participants import find_participants_file
+from bids_brainode.io.provenance import Job, write_provenance
+from bids_brainode.io.records import Record, read_records, usable_by_person
+from bids_brainode.io.stored import common_regions, read_scans
+from bids_brainode.io.summaries import Summary, publish_analysis, read_summaries, retire_analyses
 from bids_brainode.learning.devices import choose_device, with_cpu_fallback
-from bids_brainode.norms.folds import fold_of
-from bids_brainode.norms.people import Person
-from bids_brainode.norms.reference import Reference, load_reference
-from bids_brainode.norms.study import FEWEST_CONTROLS, StudyResult, analyse_study
-from bids_brainode.outputs import methods
-from bids_brainode.outputs.folder import check_destination, work_folder
-from bids_brainode.outputs.names import own_uri
-from bids_brainode.outputs.provenance import Job, write_provenance
-from bids_brainode.outputs.records import Record, read_records, usable_by_person
-from bids_brainode.outputs.stored import common_regions, read_scans
-from bids_brainode.outputs.summaries import Summary, publish_analysis, read_summaries, retire_analyses
+from bids_brainode.normative.folds import fold_of
+from bids_brainode.normative.people import Person
+from bids_brainode.normative.reference import Reference, load_reference
+from bids_brainode.normative.study import FEWEST_CONTROLS, StudyResult, analyse_study
 from bids_brainode.settings import MODELS, Settings
 from bids_brainode.workflows.analyses import check_alike, possible_analyses, select_analyses
 from bids_brainode.workflows.cohort import NO_RESULTS, Cohort, assemble

@@ -7,17 +7,17 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from bids_brainode.inputs.entities import as_label
-from bids_brainode.norms.reference import save_reference
-from bids_brainode.norms.study import StudyResult
-from bids_brainode.outputs.names import group_file, own_uri, reference_folder
-from bids_brainode.outputs.records import Record
-from bids_brainode.outputs.scores import write_hyperedges
-from bids_brainode.outputs.sidecars import sidecar
-from bids_brainode.outputs.stored import pooled_connectome
-from bids_brainode.outputs.tables import write_connectome, write_table
+from bids_brainode.io.entities import as_label
+from bids_brainode.io.names import group_file, own_uri, reference_folder
+from bids_brainode.io.records import Record
+from bids_brainode.io.scores import write_hyperedges
+from bids_brainode.io.sidecars import sidecar
+from bids_brainode.io.stored import pooled_connectome
+from bids_brainode.io.tables import write_connectome, write_table
+from bids_brainode.normative.reference import save_reference
+from bids_brainode.normative.study import StudyResult
 from bids_brainode.progress import progress
-from bids_brainode.signals.connectomes import MeanConnectome, MotionCorrelation
+from bids_brainode.signal.connectomes import MeanConnectome, MotionCorrelation
 from bids_brainode.workflows.cohort import Cohort
 
 Runs = Mapping[str, list[Record]]

@@ -10,7 +10,7 @@ import torch
 from bids_brainode.brainode import model as brainode
 from bids_brainode.errors import InputError
 from bids_brainode.hyperbrain import model as hyperbrain
-from bids_brainode.inputs.files import checksum
+from bids_brainode.io.files import checksum
 from bids_brainode.learning.devices import choose_device, share_card, with_cpu_fallback
 from bids_brainode.workflows.tasks import Context
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from bids_brainode.errors import InputError
-from bids_brainode.outputs.records import Record, read_records, write_record
+from bids_brainode.io.records import Record, read_records, write_record
 from bids_brainode.workflows.messages import logger
 
 WITHDRAWN = "its file is no longer in the input"

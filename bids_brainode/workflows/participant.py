@@ -7,11 +7,11 @@ from functools import partial
 from pathlib import Path
 
 from bids_brainode.errors import UsageError
-from bids_brainode.inputs.entities import stem_of
-from bids_brainode.inputs.files import checksum
-from bids_brainode.outputs.folder import SETTINGS_FILE, check_destination, claim, describe_dataset, link_to, work_folder
-from bids_brainode.outputs.methods import read_citation, write_citation
-from bids_brainode.outputs.provenance import Job, write_provenance
+from bids_brainode.io.entities import stem_of
+from bids_brainode.io.files import checksum
+from bids_brainode.io.folder import SETTINGS_FILE, check_destination, claim, describe_dataset, link_to, work_folder
+from bids_brainode.io.methods import read_citation, write_citation
+from bids_brainode.io.provenance import Job, write_provenance
 from bids_brainode.progress import progress_of
 from bids_brainode.settings import MODELS, Settings
 from bids_brainode.workflows.messages import logger, start_logging

@@ -4,14 +4,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from bids_brainode.inputs.entities import Entities
-from bids_brainode.inputs.files import read_json
-from bids_brainode.outputs.names import own_uri, run_file
-from bids_brainode.outputs.records import Record, by_analysis, read_records, record_paths, usable_by_person
-from bids_brainode.outputs.scores import person_scores
-from bids_brainode.outputs.sidecars import sidecar
-from bids_brainode.outputs.stored import common_regions, pooled_connectome
-from bids_brainode.outputs.tables import write_connectome, write_table
+from bids_brainode.io.entities import Entities
+from bids_brainode.io.files import read_json
+from bids_brainode.io.names import own_uri, run_file
+from bids_brainode.io.records import Record, by_analysis, read_records, record_paths, usable_by_person
+from bids_brainode.io.scores import person_scores
+from bids_brainode.io.sidecars import sidecar
+from bids_brainode.io.stored import common_regions, pooled_connectome
+from bids_brainode.io.tables import write_connectome, write_table
 from bids_brainode.settings import Settings
 from bids_brainode.workflows.messages import explain
 from bids_brainode.workflows.tasks import Norms

@@ -6,10 +6,10 @@ from dataclasses import replace
 from pathlib import Path
 
 from bids_brainode.errors import InputError
-from bids_brainode.inputs.entities import entities_of, stem_of
-from bids_brainode.inputs.files import checksum, fingerprint, read_column_names
-from bids_brainode.inputs.participants import read_people
-from bids_brainode.norms.reference import check_compatible, load_reference
+from bids_brainode.io.entities import entities_of, stem_of
+from bids_brainode.io.files import checksum, fingerprint, read_column_names
+from bids_brainode.io.participants import read_people
+from bids_brainode.normative.reference import check_compatible, load_reference
 from bids_brainode.workflows.covariates import from_table
 from bids_brainode.workflows.tasks import Norms, RunTask, preprocessing_of
 

@@ -6,11 +6,11 @@ from tempfile import TemporaryDirectory
 
 from bids_brainode import __version__
 from bids_brainode.errors import InputError
-from bids_brainode.inputs.companions import input_files
-from bids_brainode.inputs.entities import entities_of
-from bids_brainode.inputs.files import checksum, fingerprint
-from bids_brainode.outputs.folder import SETTINGS_FILE, check_claim, publish, staged_files
-from bids_brainode.outputs.records import Record, read_record, write_record
+from bids_brainode.io.companions import input_files
+from bids_brainode.io.entities import entities_of
+from bids_brainode.io.files import checksum, fingerprint
+from bids_brainode.io.folder import SETTINGS_FILE, check_claim, publish, staged_files
+from bids_brainode.io.records import Record, read_record, write_record
 from bids_brainode.workflows.messages import explain, logger
 from bids_brainode.workflows.neighbours import check_neighbours, is_of_another_dataset
 from bids_brainode.workflows.tasks import Draft, RunTask

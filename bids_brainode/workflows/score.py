@@ -10,15 +10,15 @@ import pandas as pd
 
 from bids_brainode.errors import InputError
 from bids_brainode.hyperbrain.scoring import score_scan
-from bids_brainode.norms.people import Person
-from bids_brainode.norms.reference import Reference, check_compatible, load_reference
-from bids_brainode.norms.scoring import FEWEST_CONTROLS_FOR_P, PersonScores, score_person
-from bids_brainode.outputs.names import own_uri
-from bids_brainode.outputs.records import Record
-from bids_brainode.outputs.scores import person_scores, write_hyperedges
-from bids_brainode.outputs.sidecars import sidecar
-from bids_brainode.outputs.stored import read_regions, read_scan, read_scans
-from bids_brainode.outputs.tables import write_table
+from bids_brainode.io.names import own_uri
+from bids_brainode.io.records import Record
+from bids_brainode.io.scores import person_scores, write_hyperedges
+from bids_brainode.io.sidecars import sidecar
+from bids_brainode.io.stored import read_regions, read_scan, read_scans
+from bids_brainode.io.tables import write_table
+from bids_brainode.normative.people import Person
+from bids_brainode.normative.reference import Reference, check_compatible, load_reference
+from bids_brainode.normative.scoring import FEWEST_CONTROLS_FOR_P, PersonScores, score_person
 from bids_brainode.workflows.covariates import with_motion
 from bids_brainode.workflows.models import with_model
 from bids_brainode.workflows.tasks import Draft, Norms, preprocessing_of

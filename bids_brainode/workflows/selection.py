@@ -4,12 +4,12 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from bids_brainode.errors import InputError, UsageError
-from bids_brainode.inputs.atlas_cache import load_atlases
-from bids_brainode.inputs.atlases import Atlas
-from bids_brainode.inputs.dataset import Dataset, index_files, open_dataset
-from bids_brainode.inputs.entities import acquisition_of, entities_of
-from bids_brainode.inputs.files import read_column_names
-from bids_brainode.inputs.runs import Run, image_runs, is_image, select_files, series_runs
+from bids_brainode.io.atlas_cache import load_atlases
+from bids_brainode.io.atlases import Atlas
+from bids_brainode.io.dataset import Dataset, index_files, open_dataset
+from bids_brainode.io.entities import acquisition_of, entities_of
+from bids_brainode.io.files import read_column_names
+from bids_brainode.io.runs import Run, image_runs, is_image, select_files, series_runs
 from bids_brainode.settings import DEFAULT_ATLAS, DENOISING, Settings, option
 from bids_brainode.workflows.messages import logger
 

@@ -9,14 +9,14 @@ import pandas as pd
 
 from bids_brainode.arrays import Floats, Mask
 from bids_brainode.errors import InputError
-from bids_brainode.inputs.atlases import Atlas
-from bids_brainode.inputs.bold import read_header, region_means
-from bids_brainode.inputs.companions import find_mask, find_table, read_metadata, require_confounds
-from bids_brainode.inputs.confounds import read_confounds
-from bids_brainode.inputs.series import read_motion, read_series, stated_mean_fd
-from bids_brainode.inputs.spaces import space_note
-from bids_brainode.inputs.timing import Timing, read_timing
-from bids_brainode.signals.flagging import exceeds, leading
+from bids_brainode.io.atlases import Atlas
+from bids_brainode.io.bold import read_header, region_means
+from bids_brainode.io.companions import find_mask, find_table, read_metadata, require_confounds
+from bids_brainode.io.confounds import read_confounds
+from bids_brainode.io.series import read_motion, read_series, stated_mean_fd
+from bids_brainode.io.spaces import space_note
+from bids_brainode.io.timing import Timing, read_timing
+from bids_brainode.signal.flagging import exceeds, leading
 from bids_brainode.workflows.tasks import RunTask
 
 FLAGS = ["framewise_displacement", "dvars", "non_steady_state", "missing"]

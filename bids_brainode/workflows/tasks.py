@@ -5,11 +5,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from bids_brainode.inputs.atlases import Atlas
-from bids_brainode.inputs.dataset import Dataset
-from bids_brainode.inputs.runs import Run
-from bids_brainode.outputs.folder import link_to
-from bids_brainode.outputs.records import Record
+from bids_brainode.io.atlases import Atlas
+from bids_brainode.io.dataset import Dataset
+from bids_brainode.io.folder import link_to
+from bids_brainode.io.records import Record
+from bids_brainode.io.runs import Run
 from bids_brainode.settings import PREPROCESSING, RESULT_OPTIONS, Settings
 
 Covariates = dict[str, float | str]

@@ -10,16 +10,16 @@ import numpy as np
 
 from bids_brainode.atomic import write_text
 from bids_brainode.errors import InputError, UsageError
-from bids_brainode.inputs.files import fingerprint
-from bids_brainode.inputs.participants import Cell, group_labels, read_people
-from bids_brainode.inputs.sheets import column_name
+from bids_brainode.io.files import fingerprint
+from bids_brainode.io.participants import Cell, group_labels, read_people
+from bids_brainode.io.records import Record, read_records
+from bids_brainode.io.sheets import column_name
+from bids_brainode.io.stored import read_scan
 from bids_brainode.learning.devices import choose_device, with_cpu_fallback
 from bids_brainode.learning.loop import Schedule
 from bids_brainode.learning.weights import BUNDLED
-from bids_brainode.outputs.records import Record, read_records
-from bids_brainode.outputs.stored import read_scan
 from bids_brainode.settings import Settings
-from bids_brainode.signals.scan import Scan
+from bids_brainode.signal.scan import Scan
 from bids_brainode.workflows.messages import logger
 
 VALIDATION_SHARE = 0.2

@@ -2,7 +2,7 @@
 
 import pytest
 
-from bids_brainode.signals.filtering import band_pass
+from bids_brainode.signal.filtering import band_pass
 from tests.studies import TR, add_image, add_series, atlas_option, document, made_up_series, one, table
 
 

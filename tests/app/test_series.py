@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from bids_brainode.signals.filtering import band_pass
+from bids_brainode.signal.filtering import band_pass
 from tests.studies import (
     NAMES,
     TR,

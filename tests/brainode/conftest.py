@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy.signal import lfilter
 
-from bids_brainode.signals.scan import Scan
+from bids_brainode.signal.scan import Scan
 
 
 @pytest.fixture(scope="session")

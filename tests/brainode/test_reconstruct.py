@@ -9,8 +9,8 @@ from bids_brainode.brainode.model import load_model
 from bids_brainode.brainode.selfcheck import self_check
 from bids_brainode.errors import InputError
 from bids_brainode.learning.weights import BUNDLED
-from bids_brainode.signals.filtering import band_pass
-from bids_brainode.signals.interpolation import interpolate
+from bids_brainode.signal.filtering import band_pass
+from bids_brainode.signal.interpolation import interpolate
 
 WEIGHTS = BUNDLED / "brainode.safetensors"
 

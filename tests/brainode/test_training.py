@@ -14,7 +14,7 @@ from bids_brainode.brainode.segments import split_run
 from bids_brainode.errors import InputError
 from bids_brainode.learning.loop import Schedule
 from bids_brainode.learning.weights import BUNDLED, save_weights
-from bids_brainode.signals.filtering import band_pass
+from bids_brainode.signal.filtering import band_pass
 
 CPU = torch.device("cpu")
 WEIGHTS = BUNDLED / "brainode.safetensors"

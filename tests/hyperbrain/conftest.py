@@ -4,8 +4,8 @@ import torch
 
 from bids_brainode.hyperbrain.model import load_model
 from bids_brainode.learning.weights import BUNDLED
-from bids_brainode.signals.filtering import band_pass
-from bids_brainode.signals.scan import Scan
+from bids_brainode.signal.filtering import band_pass
+from bids_brainode.signal.scan import Scan
 
 
 @pytest.fixture(scope="session")

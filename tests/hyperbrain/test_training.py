@@ -13,8 +13,8 @@ from bids_brainode.hyperbrain.model import load_model
 from bids_brainode.hyperbrain.scoring import score_scan
 from bids_brainode.learning.loop import Schedule
 from bids_brainode.learning.weights import BUNDLED
-from bids_brainode.signals.filtering import band_pass
-from bids_brainode.signals.scan import Scan
+from bids_brainode.signal.filtering import band_pass
+from bids_brainode.signal.scan import Scan
 
 CPU = torch.device("cpu")
 

@@ -7,8 +7,8 @@ from matplotlib.figure import Figure
 from matplotlib.path import Path
 from nilearn.plotting.glass_brain import plot_brain_schematics
 
-from bids_brainode.outputs.records import read_records
-from bids_brainode.outputs.summaries import read_summaries
+from bids_brainode.io.records import read_records
+from bids_brainode.io.summaries import read_summaries
 from bids_brainode.reports import group_connectivity, group_findings, group_sample, group_scores, run_filling
 from bids_brainode.reports.analysis import Analysis
 from bids_brainode.reports.brain import draw_regions, outline

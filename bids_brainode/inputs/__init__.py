@@ -1,1 +1,0 @@
-"""Finding and reading runs, confounds, atlases and participant tables."""

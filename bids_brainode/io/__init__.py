@@ -1,0 +1,1 @@
+"""Reading datasets, atlases and tables, and writing derivatives with their provenance."""

@@ -1,0 +1,105 @@
+"""Atlases by name: finding them in the cache, and downloading them from their publishers."""
+
+import os
+import tempfile
+from pathlib import Path
+
+import nibabel as nib
+import numpy as np
+
+from bids_brainode.atomic import write_bytes, write_text
+from bids_brainode.errors import InputError, UsageError
+from bids_brainode.io.atlases import Atlas, default_atlas, read_atlas
+from bids_brainode.settings import DEFAULT_ATLAS, Settings
+
+DOWNLOADABLE = (*(f"Schaefer{parcels}" for parcels in range(100, 1001, 100)), "Craddock200", "Craddock400")
+CACHE_VARIABLE = "BIDS_BRAINODE_ATLAS_CACHE"
+
+
+def default_cache() -> Path:
+    return Path(os.environ.get(CACHE_VARIABLE) or os.path.expanduser("~/.cache/bids-brainode"))  # noqa: PTH111
+
+
+def load_atlases(settings: Settings) -> list[Atlas]:
+    atlases = [_load(request, settings) for request in dict.fromkeys(settings.atlases or [DEFAULT_ATLAS])]
+    labels = [atlas.label for atlas in atlases]
+    if repeated := sorted({label for label in labels if labels.count(label) > 1}):
+        raise UsageError(f"More than one atlas is labelled {repeated[0]}. Give each file its own atlas-<label> entity.")
+    return atlases
+
+
+def known_name(request: str) -> str | None:
+    return next((name for name in (DEFAULT_ATLAS, *DOWNLOADABLE) if name.casefold() == request.casefold()), None)
+
+
+def fetch(name: str, cache: Path, mirror: str | None = None) -> Path:
+    """Return the cached image of an atlas in `DOWNLOADABLE`, downloading it first if need be."""
+    image = _cached(name, cache)
+    if image.exists():
+        return image
+    try:
+        cache.mkdir(parents=True, exist_ok=True)
+        # nilearn's own cache is not safe when array jobs fill it at once.
+        with tempfile.TemporaryDirectory(prefix=".", dir=cache) as scratch:
+            download = _download_schaefer if name.startswith("Schaefer") else _download_craddock
+            source, names = download(int(name[8:]), Path(scratch), mirror)
+            rows = [f"{value}\t{region}\n" for value, region in names.items()]
+            write_text(cache / f"atlas-{name}_dseg.tsv", "".join(["index\tname\n", *rows]))
+            write_bytes(image, source.read_bytes())
+    except Exception as error:  # nilearn passes on whatever requests, tarfile or pandas raise
+        raise InputError(
+            f"The atlas {name} is not in {cache} and could not be downloaded ({type(error).__name__}: {error}). "
+            f"On a machine with a network, run `bids-brainode-fetch {name} --atlas-cache DIR`, "
+            "then give the same --atlas-cache here."
+        ) from error
+    return image
+
+
+def _load(request: str, settings: Settings) -> Atlas:
+    name = known_name(request)
+    if name == DEFAULT_ATLAS:
+        return default_atlas()
+    if name:
+        cache = settings.atlas_cache or default_cache()
+        # Unless a cache was named, a job writes nowhere but under its output.
+        if not settings.atlas_cache and not _cached(name, cache).exists():
+            cache = settings.output_dir / "sourcedata" / "atlases"
+        return read_atlas(fetch(name, cache))
+    path = Path(request).absolute()
+    if not path.is_file() and not path.is_symlink():
+        raise UsageError(
+            f"--atlases {request} is neither a file nor one of {DEFAULT_ATLAS}, {', '.join(DOWNLOADABLE)}."
+        )
+    return read_atlas(path)
+
+
+def _cached(name: str, cache: Path) -> Path:
+    # Craddock's publisher does not say which MNI152 variant the images are in.
+    template = "tpl-MNI152NLin6Asym_" if name.startswith("Schaefer") else ""
+    return cache / f"{template}atlas-{name}_dseg.nii.gz"
+
+
+def _download_schaefer(parcels: int, folder: Path, mirror: str | None) -> tuple[Path, dict[int, str]]:
+    """Image and names come from one release, because releases name a fifth of the parcels differently."""
+    from nilearn.datasets import fetch_atlas_schaefer_2018
+
+    base_url = mirror and mirror.rstrip("/") + "/"
+    atlas = fetch_atlas_schaefer_2018(parcels, resolution_mm=2, data_dir=folder, base_url=base_url, verbose=0)
+    nib.load(atlas.maps).get_fdata()  # a cut-off download must not reach the cache
+    return Path(atlas.maps), {
+        int(value): name for value, name in zip(atlas.lut["index"], atlas.lut["name"], strict=True) if value
+    }
+
+
+def _download_craddock(parcels: int, folder: Path, mirror: str | None) -> tuple[Path, dict[int, str]]:
+    """Of the two-level temporal-correlation clusterings, take the one with the nearest number of regions."""
+    from nilearn.datasets import fetch_atlas_craddock_2012
+
+    url = mirror and f"{mirror.rstrip('/')}/craddock_2011_parcellations.tar.gz"
+    stack = nib.load(fetch_atlas_craddock_2012(folder, url, verbose=0, homogeneity="temporal", grp_mean=False).maps)
+    levels = np.moveaxis(stack.get_fdata().round().astype(np.int16), 3, 0)
+    labels = min(levels, key=lambda level: abs(len(np.unique(level[level > 0])) - parcels))
+    nib.Nifti1Image(labels, stack.affine).to_filename(folder / "level.nii.gz")
+    return folder / "level.nii.gz", {
+        int(value): f"Craddock{parcels}_{value:03d}" for value in np.unique(labels) if value
+    }

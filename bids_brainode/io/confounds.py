@@ -1,0 +1,98 @@
+"""fMRIPrep's confounds: the columns of each denoising strategy, and the traces that flag volumes."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from bids_brainode.arrays import Floats, Mask
+from bids_brainode.errors import InputError
+from bids_brainode.io.files import read_json, read_numbers
+
+
+def _expanded(*names: str) -> tuple[str, ...]:
+    return tuple(name + term for name in names for term in ("", "_derivative1", "_power2", "_derivative1_power2"))
+
+
+MOTION = _expanded("trans_x", "trans_y", "trans_z", "rot_x", "rot_y", "rot_z")
+DRIFT, COMPCOR = "<cosines>", "<anatomical CompCor of the combined mask>"
+# fMRIPrep writes these only for a run that needs them.
+OCCASIONAL = ("motion_outlier", "non_steady_state_outlier", "cosine")
+STRATEGY_COLUMNS = {
+    "simple": (*MOTION, "white_matter", "csf", DRIFT),
+    "simple+gsr": (*MOTION, "white_matter", "csf", "global_signal", DRIFT),
+    "compcor": (*MOTION, COMPCOR, DRIFT),
+    "compcor+gsr": (*MOTION, COMPCOR, "global_signal", DRIFT),
+    "36P": (*MOTION, *_expanded("white_matter", "csf", "global_signal"), DRIFT),
+    "none": (),
+}
+
+
+@dataclass(frozen=True)
+class Confounds:
+    path: Path
+    table: pd.DataFrame
+
+    def column(self, name: str) -> Floats:
+        """A column's values. Derivatives and squares, which fMRIPrep wrote only from 1.4 on, are computed if absent."""
+        if name in self.table:
+            return self.table[name].to_numpy()
+        if name.endswith("_power2"):
+            return self.column(name.removesuffix("_power2")) ** 2
+        if name.endswith("_derivative1"):
+            return np.diff(self.column(name.removesuffix("_derivative1")), prepend=np.nan)
+        raise InputError(f"{self.path} has no column {name}.")
+
+    def trace(self, name: str) -> Floats:
+        """A column that flags volumes. A gap in it would let a bad volume pass."""
+        values = self.column(name)
+        if np.isnan(values[1:]).any():
+            raise InputError(f"{self.path}, line {np.isnan(values[1:]).argmax() + 3}: {name} is n/a.")
+        return values
+
+    def non_steady_state(self) -> Mask:
+        return (self.table.filter(regex="^non_steady_state_outlier") > 0).any(axis=1).to_numpy()
+
+    def regressors(self, strategy: str, own_columns: Sequence[str], kept: Mask) -> pd.DataFrame:
+        """The (volumes, regressors) table of a strategy, or of `own_columns`, which may hold wildcards."""
+        names = [name for term in own_columns or STRATEGY_COLUMNS[strategy] for name in self._resolve(term)]
+        design = pd.DataFrame({name: self.column(name) for name in names}, self.table.index, dtype=float)
+        # The first volume has no derivative; like nilearn, give it the second's.
+        design.iloc[:2] = design.iloc[:2].bfill()
+        if gaps := design.columns[design[kept].isna().any()].tolist():
+            raise InputError(f"{self.path} has n/a in kept volumes of {', '.join(gaps[:5])}.")
+        return design
+
+    def _resolve(self, term: str) -> list[str]:
+        if term == DRIFT:
+            # A run shorter than the cut-off's period has none.
+            return [name for name in self.table if re.fullmatch(r"cosine_?\d+", name)]
+        if term == COMPCOR:
+            # In some versions, the components of three different masks are all named a_comp_cor.
+            sidecar = self.path.with_suffix(".json")
+            if not sidecar.exists():
+                raise InputError(
+                    f"{sidecar} is missing, and only it says which mask each CompCor component is of. "
+                    "Fetch it, or choose another --denoise-strategy."
+                )
+            described = read_json(sidecar)
+            components = [name for name in self.table if name.startswith("a_comp_cor")]
+            names = [name for name in components if described.get(name, {}).get("Mask") == "combined"]
+        elif any(wildcard in term for wildcard in "*?["):
+            names = [name for name in self.table if fnmatchcase(name, term)]
+        else:
+            names = [term]
+        if not names and not term.startswith(OCCASIONAL):
+            raise InputError(f"{self.path} has no column for {term.strip('<>')}.")
+        return names
+
+
+def read_confounds(path: Path, volumes: int) -> Confounds:
+    table = read_numbers(path)
+    if len(table) != volumes:
+        raise InputError(f"{path} has {len(table)} rows, but the BOLD image has {volumes} volumes.")
+    return Confounds(path, table)

@@ -1,0 +1,160 @@
+"""Methods text that follows the options used, and the works that it cites."""
+
+import json
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from bids_brainode import __version__
+from bids_brainode.atomic import write_text
+from bids_brainode.io.dataset import Dataset
+from bids_brainode.settings import Settings
+
+WORKS: dict[str, str] = json.loads((Path(__file__).parents[1] / "data" / "citations.json").read_text())
+
+_SCHAEFER, _CRADDOCK = "Schaefer et al., 2018", "Craddock et al., 2012"
+_ATLAS_WORKS = {"Seitzman": "Seitzman et al., 2020", "Schaefer": _SCHAEFER, "Craddock": _CRADDOCK, "CC200": _CRADDOCK}
+_TISSUES = "the mean signals of white matter and cerebrospinal fluid"
+_COMPCOR = "the anatomical CompCor components of the combined mask (Behzadi et al., 2007)"
+_DETECTOR = (
+    "by scanning time windows for hyperedges in the partial correlations that depart from the controls', and weighing "
+    "them with a small network trained on simulated anomalies (the temporal hypergraph follows Sadeghian et al., 2024, "
+    "whose walk network is not used)"
+)
+_BESIDE_MOTION = {
+    "simple": _TISSUES,
+    "simple+gsr": f"{_TISSUES}, the global signal",
+    "compcor": _COMPCOR,
+    "compcor+gsr": f"{_COMPCOR}, the global signal",
+    "36P": f"{_TISSUES} and the global signal, expanded likewise (Satterthwaite et al., 2013)",
+}
+
+
+def opening(dataset: Dataset) -> str:
+    tools = [f"{tool.get('Name')} {tool.get('Version', '')}".strip() for tool in dataset.generators[:1]]
+    origin = "".join(f" from {tool}" for tool in tools) + (
+        " (Esteban et al., 2019)" if dataset.made_by("fmriprep") else ""
+    )
+    return (
+        f"Derivatives{origin} were analysed with bids-brainode {__version__}, which is built on "
+        "Nipype (Gorgolewski et al., 2011) and nilearn (Abraham et al., 2014). "
+    )
+
+
+def denoising(settings: Settings, atlases: Sequence[str], *, from_series: bool) -> str:
+    named = _listed(_cite_atlas(label) for label in atlases)
+    dummies = [f"the first {settings.dummy_scans} volumes"] if settings.dummy_scans else []
+    exclusion = (
+        f"Runs were excluded with under {settings.min_time:g} s kept, over {settings.max_censored:.0%} of volumes "
+        f"flagged, or under {settings.min_dof:g} degrees of freedom left in the pass band. "
+    )
+    if from_series:
+        return (
+            f"Region time series of {named} were taken as already denoised. "
+            f"Flags were set on {_listed(['missing or previously censored volumes', *dummies])}. Regions that were "
+            f"constant, or had under {settings.min_coverage:.0%} of their samples, were left out. {exclusion}"
+        )
+    flags = ["non-steady-state volumes"] if settings.dummy_scans is None else dummies
+    if settings.fd_threshold:
+        flags.append(f"volumes with framewise displacement (Power et al., 2012) over {settings.fd_threshold:g} mm")
+    if settings.dvars_threshold:
+        flags.append(f"volumes with standardised DVARS over {settings.dvars_threshold:g}")
+    return (
+        f"BOLD was averaged within the regions of {named}; regions under {settings.min_coverage:.0%} covered were "
+        f"left out. Flags were set on {_listed(flags) or 'no volumes'}. {_regression(settings)}{exclusion}"
+    )
+
+
+def reconstruction(settings: Settings, *, from_series: bool) -> str:
+    fills = {
+        "brainode": f"a model derived from BrainODE (Han et al., 2024), with {_weights(settings, 'brainode')}",
+        "linear": "linear interpolation",
+        "spline": "cubic splines",
+    }
+    text = f"Flagged and missing samples were filled by {fills[settings.reconstruction]}. "
+    edges = [
+        f"{kind} at {edge:g} Hz"
+        for kind, edge in (("high-pass", settings.high_pass), ("low-pass", settings.low_pass))
+        if edge
+    ]
+    if edges:
+        subject = "Series that were not already low-passed" if from_series else "The series"
+        text += f"{subject} were then filtered (zero-phase second-order Butterworth, {_listed(edges)}). "
+    if settings.target_tr:
+        text += (
+            f"All series were resampled to {settings.target_tr:g} s by cubic splines, with anti-aliasing where "
+            "this slowed the rate. "
+        )
+    text += "Connectomes are Pearson correlations over all samples (reconstructed) or the kept volumes (scrubbed). "
+    if from_series and settings.reconstruction == "brainode":
+        text += "Where single cells were filled, their expected error variance was added to the region's variance. "
+    return text
+
+
+def scoring(settings: Settings) -> str:
+    if settings.reference:
+        return (
+            f"Co-activations of groups of regions were scored against a saved reference, {_DETECTOR}, "
+            "with z and p calibrated on its held-out members."
+        )
+    return (
+        "Hyperedges of co-activating regions in sliding windows were scored by a model derived from HyperBrain "
+        f"(Sadeghian et al., 2024), with {_weights(settings, 'hyperbrain')}. These scores are not calibrated."
+    )
+
+
+def group_analysis(against: str | None, covariates: Sequence[str], *, p_values: bool, contrasts: bool) -> str:
+    """`against` is None if nobody was scored."""
+    text = f"With bids-brainode {__version__}, each person's runs were pooled, and connectomes averaged in Fisher's z."
+    if against:
+        text += (
+            f" The co-activations of groups of regions were scored against {against}, {_DETECTOR}. Scores were "
+            f"cross-fitted, adjusted for {_listed([*covariates, 'the amount of data'])}, and calibrated on held-out "
+            f"controls{', whose maximum over regions gave the family-wise correction' * p_values}."
+        )
+    tested = (
+        " Each group was compared with the controls in one linear model with the covariates, by permutation "
+        "within any sites (Freedman and Lane, 1983)."
+    )
+    return text + tested * contrasts
+
+
+def works_cited(text: str) -> list[str]:
+    return [work for citation, work in WORKS.items() if citation in text]
+
+
+def read_citation(path: Path) -> list[str]:
+    """The paragraphs that earlier jobs wrote, for other atlases for example."""
+    return path.read_text("utf-8").partition("\n\n## ")[0].split("\n\n")[1:] if path.exists() else []
+
+
+def write_citation(path: Path, paragraphs: Iterable[str]) -> None:
+    text = "\n\n".join(sorted(set(filter(None, paragraphs))))
+    references = "".join(f"- {work}\n" for work in works_cited(text))
+    write_text(path, f"# Methods\n\n{text}\n\n## References\n\n{references}")
+
+
+def _regression(settings: Settings) -> str:
+    if settings.confound_columns:
+        terms = f"the confounds {_listed(settings.confound_columns)}"
+    elif settings.denoise_strategy == "none":
+        return "No nuisance signals were regressed out. "
+    else:
+        terms = (
+            "the six motion parameters with their derivatives and the squares of both, "
+            f"{_BESIDE_MOTION[settings.denoise_strategy]}, and fMRIPrep's discrete cosines"
+        )
+    return f"A regression fitted on the kept volumes removed {terms}. "
+
+
+def _cite_atlas(label: str) -> str:
+    works = [f" ({work})" for start, work in _ATLAS_WORKS.items() if label.startswith(start)]
+    return f"the {label} atlas{''.join(works)}"
+
+
+def _weights(settings: Settings, model: str) -> str:
+    return "custom weights" if settings.weights(model).parent == settings.models else "its bundled weights"
+
+
+def _listed(items: Iterable[str]) -> str:
+    *others, last = list(items) or [""]
+    return f"{', '.join(others)} and {last}" if others else last

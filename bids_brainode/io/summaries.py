@@ -1,0 +1,82 @@
+"""The summary of one group analysis. It is written after the analysis's other files, and lists them."""
+
+import hashlib
+from collections.abc import Collection
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+from bids_brainode import __version__
+from bids_brainode.atomic import write_bytes
+from bids_brainode.io.files import read_json, reading
+from bids_brainode.io.folder import publish, staged_files
+from bids_brainode.io.names import group_file, reference_folder
+from bids_brainode.io.records import check_format
+from bids_brainode.io.tables import FORMAT_VERSION, write_json
+
+
+@dataclass(frozen=True)
+class Summary:
+    """`analysis` is the prefix of its files. With no `control_label`, everyone was scored against the rest."""
+
+    analysis: str
+    control_label: str | None = None
+    covariates: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    methods: str = ""
+    settings: dict[str, Any] = field(default_factory=dict)
+    complete: bool = True
+    files: list[str] = field(default_factory=list)
+    software_version: str = __version__
+    format_version: int = FORMAT_VERSION
+
+    def file(self, kind: str) -> Path:
+        return group_file(self.analysis, kind)
+
+    def has(self, kind: str) -> bool:
+        return self.file(kind).as_posix() in self.files
+
+
+def read_summaries(output: Path) -> list[Summary]:
+    summaries = [_read(path) for path in sorted(output.glob("group/*_summary.json"))]
+    return [summary for summary in summaries if summary.complete]
+
+
+def publish_analysis(stage: Path, output: Path, summary: Summary) -> list[str]:
+    """Replace an analysis's files with those under `stage`, and return their names."""
+    path, files = output / summary.file("summary"), staged_files(stage)
+    outdated = _read(path).files if path.exists() else []
+    _keep_reference(output, summary.analysis, stage)
+    write_json(path, asdict(Summary(summary.analysis, complete=False, files=sorted({*outdated, *files}))))
+    publish(stage, output, files, outdated)
+    write_json(path, asdict(summary) | {"files": files})
+    return files
+
+
+def retire_analyses(output: Path, possible: Collection[str]) -> None:
+    """Delete analyses that no run belongs to any more, as when a second session puts the session in their names."""
+    for summary in read_summaries(output):
+        if summary.analysis not in possible:
+            _keep_reference(output, summary.analysis, None)
+            publish(output, output, [], [summary.file("summary").as_posix(), *summary.files])
+
+
+def _keep_reference(output: Path, analysis: str, stage: Path | None) -> None:
+    """People may have been scored against a reference, so one that is about to change or go is kept aside."""
+    old, new = (
+        {path.name: path.read_bytes() for path in sorted((root / reference_folder(analysis)).glob("reference.*"))}
+        if root
+        else {}
+        for root in (output, stage)
+    )
+    if old != new:
+        label = hashlib.sha256(b"".join(old.values())).hexdigest()[:8]
+        for name, content in old.items():
+            write_bytes(output / "group" / "earlier" / label / analysis / name, content)
+
+
+def _read(path: Path) -> Summary:
+    content = read_json(path)
+    check_format(content.get("format_version", 0), path)
+    with reading(path):
+        return Summary(**content)

@@ -1,0 +1,106 @@
+"""Turn covariates and amounts of data into the rows of a regression."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from bids_brainode.arrays import Floats
+from bids_brainode.errors import InputError
+from bids_brainode.normative.people import MOTION, SITE, Person
+from bids_brainode.normative.recording import Amount
+
+INTERCEPT = "(intercept)"
+AMOUNTS = ("(seconds kept)", "(share filled)", "(runs)")
+# Fixed, because the controls may not differ in their amount of data at all.
+AMOUNT_UNITS = np.array([0.4, 0.2, 0.7])
+MOST_UNSHARED_LEVELS = 10
+
+
+@dataclass(frozen=True)
+class Design:
+    """How to code a person.
+
+    Attributes
+    ----------
+    usual_amount
+        The controls' mean of `amount_terms`.
+    numbers
+        The centre and unit of each continuous covariate.
+    levels
+        The values of each category. Each has a column, because priors, not a baseline, identify the effects.
+    """
+
+    usual_amount: Sequence[float]
+    numbers: Mapping[str, Sequence[float]]
+    levels: Mapping[str, Sequence[str]]
+
+    @property
+    def categories(self) -> list[str]:
+        """The site comes last, so that a new one only appends a column."""
+        return sorted(self.levels, key=lambda name: (name == SITE, name))
+
+    @property
+    def terms(self) -> list[str]:
+        """The term to which each column belongs."""
+        return [INTERCEPT, *AMOUNTS, *sorted(self.numbers), *(n for n in self.categories for _ in self.levels[n])]
+
+    def row(self, person: Person, amount: Amount) -> Floats:
+        amounts = (amount_terms(amount) - self.usual_amount) / AMOUNT_UNITS
+        return np.concatenate([[1], amounts, self.covariate_terms(person)])
+
+    def covariate_terms(self, person: Person) -> list[float]:
+        """Also refuses a person whom this design cannot describe."""
+        terms = [(_number(person, name) - centre) / unit for name, (centre, unit) in sorted(self.numbers.items())]
+        for name in self.categories:
+            value, known = level_of(person, name), self.levels[name]
+            if value not in known:
+                remedy = "Code it as the reference does."
+                if name == SITE:
+                    remedy = "Run the group level with --reference on a study with controls from this site."
+                raise InputError(
+                    f"{person.name} has {name} {value!r}, but the reference knows only {', '.join(known)}. {remedy}"
+                )
+            terms += [float(value == level) for level in known]
+        return terms
+
+
+def amount_terms(amount: Amount) -> Floats:
+    return np.array([np.log(amount.seconds_kept), amount.share_filled, np.log(amount.runs)])
+
+
+def fit_design(people: Sequence[Person]) -> Design:
+    """Describe the covariates of a study. A level that only patients have gets a column, and so a wider null."""
+    numbers, levels = {}, {}
+    for name in sorted({name for person in people for name in person.covariates}):
+        if name == SITE or any(isinstance(person.covariates.get(name), str) for person in people):
+            levels[name] = sorted({level_of(person, name) for person in people})
+            # Such a category explains nothing, and would put identifiers into the reference.
+            if len(levels[name]) == len(people) > MOST_UNSHARED_LEVELS:
+                raise InputError(
+                    f"The covariate {name} is text that differs for everyone. Leave it out of --covariates."
+                )
+        else:
+            values = np.sort([_number(person, name) for person in people])
+            numbers[name] = [float(values.mean()), float(values.std()) if np.ptp(values) else 1.0]
+    return Design([0.0] * len(AMOUNTS), numbers, levels)
+
+
+def level_of(person: Person, name: str) -> str:
+    value = _value(person, name)
+    return value if isinstance(value, str) else f"{value:.15g}"
+
+
+def _value(person: Person, name: str) -> float | str:
+    value = person.covariates.get(name, np.nan)
+    if not isinstance(value, str) and not np.isfinite(value):
+        raise InputError(f"{person.name} has no value for the covariate {name}. Add it to the participants file.")
+    return value
+
+
+def _number(person: Person, name: str) -> float:
+    value = _value(person, name)
+    if isinstance(value, str):
+        raise InputError(f"{person.name} has {name} {value!r}, but the reference needs a number there.")
+    # Motion is so skewed that one restless person would otherwise set its slope.
+    return float(np.log(max(value, 0) + 0.02)) if name == MOTION else value

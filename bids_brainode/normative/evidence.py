@@ -1,0 +1,128 @@
+"""Scan a person for hyperedges that are too strong or too weak.
+
+In each window, each region seeds extra hyperedges of several sizes, grown greedily through the partial
+correlations that most exceed the controls'. It also has an expected hyperedge, with its closest partners in
+the controls, which is scored even when the person has lost it.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from bids_brainode.arrays import Floats, Integers
+from bids_brainode.normative.conditional import PRECISION_LOST, VARIANCE, Residuals
+from bids_brainode.normative.recording import Recording, windows_by_length
+from bids_brainode.normative.typical import Typical, among, centre_and_spread, relative, unit_size
+
+PARTNERS = np.array([1, 2, 3, 5, 9, 19])
+EXPECTED_PARTNERS = 3
+# Columns of a window's statistics. The first two have one for each number of PARTNERS.
+GROUP, OWN_TIES = slice(0, len(PARTNERS)), slice(len(PARTNERS), 2 * len(PARTNERS))
+ABSENCE = 2 * len(PARTNERS)
+# A window must beat the whole recording by this much, because there are many of them.
+WINDOW_PENALTY = 1.0
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """What the scan found. Regions are counted among the covered ones, and window 0 is the whole recording.
+
+    Attributes
+    ----------
+    windows, lengths
+        The samples of each window, and its nominal seconds (0 for the whole recording).
+    statistics : (windows, regions, statistics)
+        Standardised over the regions and windows of each length.
+    partners : (windows, regions, most partners)
+        Each seed's extra hyperedge, in the order of growth.
+    expected_partners : (regions, EXPECTED_PARTNERS)
+    traits : (regions, traits)
+        Standardised against the controls.
+    """
+
+    windows: list[slice]
+    lengths: Floats
+    statistics: Floats
+    partners: Integers
+    expected_partners: Integers
+    traits: Floats
+
+    @property
+    def extra(self) -> Floats:
+        """(windows, regions, sizes). A bystander also grows into a strong group, so a seed's own ties count too."""
+        both = (self.statistics[..., GROUP] + self.statistics[..., OWN_TIES]) / 2
+        return both - WINDOW_PENALTY * (self.lengths > 0)[:, None, None]
+
+    @property
+    def absence(self) -> Floats:
+        """(windows, regions)."""
+        return self.statistics[..., ABSENCE] - WINDOW_PENALTY * (self.lengths > 0)[:, None]
+
+
+def partner_counts(regions: int) -> Integers:
+    """PARTNERS, with no hyperedge above a third of a small atlas."""
+    return PARTNERS.clip(max=max(2, regions // 3))
+
+
+def grow_hyperedges(edges: Floats, steps: int) -> tuple[Integers, Floats]:
+    """From each seed, add the region with the largest sum of `edges` to the members so far.
+
+    Returns the partners (regions, steps), and after each one the sum over all pairs of members.
+    """
+    seeds = np.arange(len(edges))
+    pull = edges.copy()
+    pull[seeds, seeds] = -np.inf
+    partners, gains = [], []
+    for _ in range(steps):
+        best = pull.argmax(1)
+        partners.append(best)
+        gains.append(pull[seeds, best])
+        pull[seeds, best] = -np.inf
+        pull += edges[best]
+    return np.transpose(partners), np.cumsum(gains, axis=0).T
+
+
+def gather_evidence(recording: Recording, residuals: Residuals, typical: Typical) -> Evidence:
+    """Scan the whole recording and its windows."""
+    covered = recording.covered
+    expected_partners = np.argsort(-residuals.expected, axis=1, kind="stable")[:, :EXPECTED_PARTNERS]
+    traits = relative((relative(residuals.traits) - typical.trait_mean[covered]) / typical.trait_spread[covered])
+    variance_unit = centre_and_spread(residuals.traits[:, VARIANCE])[1] * typical.trait_spread[covered, VARIANCE]
+    edge_unit = float(np.linalg.norm(residuals.edges)) / len(traits)
+    edge_weight = 1 / among(typical.edge_spread, covered)
+    np.fill_diagonal(edge_weight, 0)
+    # The whole recording's edges, less the part that each window replaces with its own.
+    steady = residuals.edges - edge_unit * among(typical.edge_mean, covered)
+    steady -= residuals.innovations.T @ residuals.innovations
+    energy = residuals.unexplained**2
+
+    def scan(window: slice) -> tuple[Integers, Floats]:
+        inside = residuals.innovations[window]
+        edges = unit_size((steady + inside.T @ inside * (len(energy) / len(inside))) * edge_weight)
+        unpredicted = traits[:, PRECISION_LOST] + np.log(energy[window].mean(0) / energy.mean(0)) / variance_unit
+        return _window_statistics(edges, relative(unpredicted), expected_partners)
+
+    by_length = {0.0: [slice(0, len(energy))]} | windows_by_length(recording)
+    partners: list[Integers] = []
+    statistics = []
+    for windows in by_length.values():
+        found, values = zip(*map(scan, windows), strict=True)
+        partners.extend(found)
+        statistics.append(relative(np.concatenate(values)).reshape(len(windows), len(traits), -1))
+    windows = [window for windows in by_length.values() for window in windows]
+    lengths = np.repeat(list(by_length), [len(each) for each in statistics])
+    return Evidence(windows, lengths, np.concatenate(statistics), np.array(partners), expected_partners, traits)
+
+
+def _window_statistics(edges: Floats, unpredicted: Floats, expected_partners: Integers) -> tuple[Integers, Floats]:
+    seeds, last = np.arange(len(edges))[:, None], partner_counts(len(edges)) - 1
+    partners, groups = grow_hyperedges(edges, last[-1] + 1)
+    ties = edges[seeds, partners].cumsum(1)
+    lost = -edges[seeds, expected_partners].sum(1) / np.sqrt(EXPECTED_PARTNERS)
+    disorder = relative(np.linalg.norm(edges, axis=1))
+    # Triangles of strong edges also show a group whose members oppose each other.
+    strong = edges - edges.clip(-1, 1)
+    triangles = np.cbrt((strong @ strong * strong).sum(1))
+    absence = unpredicted + 0.5 * disorder + 0.25 * lost
+    others = [absence, lost, disorder, triangles, -edges.min(1)]
+    return partners, np.column_stack([groups[:, last], ties[:, last], *others])

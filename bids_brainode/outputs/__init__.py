@@ -1,1 +1,0 @@
-"""Names, sidecars and provenance of the derivatives, and writing them safely."""

@@ -1,0 +1,64 @@
+"""Made-up studies: a few networks, mixed TRs, and patients in whom five regions share a signal."""
+
+import numpy as np
+import pytest
+import torch
+
+from bids_brainode.normative.people import Person
+from bids_brainode.normative.study import analyse_study
+from bids_brainode.signal.filtering import band_pass
+from bids_brainode.signal.scan import Scan
+
+
+class Maker:
+    regions = tuple(f"region {number}" for number in range(50))
+    planted = (3, 14, 25, 36, 47)
+    loadings = np.eye(5)[np.arange(50) // 10].T
+
+    def scan(self, rng, *, seconds=400, tr=2.0, shared=0.0, during=(0, np.inf), lost=(), missing=(), filled=(0, 0)):
+        times = np.arange(0, seconds, tr)
+        signals = rng.normal(size=(len(times), 5)) @ self.loadings + 0.7 * rng.normal(size=(len(times), 50))
+        inside = (times >= during[0]) & (times < during[1])
+        signals[:, self.planted] += shared * (inside * rng.normal(size=len(times)))[:, None]
+        signals[:, lost] = rng.normal(size=(len(times), len(lost)))
+        measured = (times < filled[0]) | (times >= filled[1])
+        filtered = band_pass(signals * measured[:, None], tr)
+        signals[~measured] = signals[:, missing] = filtered[:, missing] = np.nan
+        return Scan("", signals, times, filtered, times, measured.astype(float))
+
+    def person(self, number, group="control", site="A", runs=1, **options):
+        rng = np.random.default_rng(number)
+        covariates = {"site": site, "age": rng.uniform(20, 60), "sex": "FM"[number % 2], "mean_fd": rng.gamma(4, 0.04)}
+        scans = [self.scan(rng, **options) for _ in range(runs)]
+        return Person(f"sub-{number:04d}", group, covariates, lambda: scans)
+
+    def analyse(self, people, **options):
+        defaults = {"control_label": "control", "preprocessing": {"low_pass": 0.08}, "seed": 0, "learn": False}
+        return analyse_study(people, regions=self.regions, device=torch.device("cpu"), **defaults | options)
+
+
+@pytest.fixture(scope="session")
+def make():
+    return Maker()
+
+
+@pytest.fixture(scope="session")
+def people(make):
+    """40 controls and 12 patients at two sites. Some lack a region, and some have two runs."""
+    return [
+        make.person(
+            number,
+            "control" if number < 40 else "patient",
+            "AB"[number // 2 % 2],
+            runs=1 + (number % 7 == 0),
+            tr=(2.0, 0.8)[number // 2 % 2],
+            shared=float(number >= 40),
+            missing=[9] if number % 5 == 0 else [],
+        )
+        for number in range(52)
+    ]
+
+
+@pytest.fixture(scope="session")
+def study(make, people):
+    return make.analyse(people, learn=True)
