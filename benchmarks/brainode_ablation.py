@@ -19,11 +19,13 @@ from bids_brainode.brainode.model import BrainODE, load_model
 from bids_brainode.brainode.training import DEFAULT_EPOCHS, LEARNING_RATE, fit_model
 from bids_brainode.learning.loop import Schedule
 from bids_brainode.learning.weights import BUNDLED
-from bids_brainode.signal.scan import Scan
+from bids_brainode.timeseries import TimeSeries
 
 
-def scans_of(cohort: Cohort, split: str, centres: Floats | None) -> list[Scan]:
-    return [replace(cohort.scan(name), coordinates=centres) for name in sorted(complete_people(cohort, split))]
+def scans_of(cohort: Cohort, split: str, centres: Floats | None) -> list[TimeSeries]:
+    runs = [cohort.scan(name, already_filtered=True) for name in sorted(complete_people(cohort, split))]
+    located = {} if centres is None else dict(zip("xyz", centres.T, strict=True))
+    return [replace(run, regions=run.regions.assign(**located)) for run in runs]
 
 
 def cases(shape: tuple[int, ...], rng: np.random.Generator) -> dict[str, Mask]:
@@ -59,7 +61,7 @@ def main() -> None:
     }
     rng, rows = np.random.default_rng(0), []
     for scan in map(cohort.scan, complete_people(cohort, "test")[: args.people]):
-        truth = scan.denoised / scan.denoised.std(0)
+        truth = scan.values / scan.values.std(0)
         for case, hidden in cases(truth.shape, rng).items():
             shown = np.where(hidden, np.nan, truth), scan.times, scan.times, args.centres
             errors = {name: reconstruct(*shown, model=model).mean - truth for name, model in models.items()}

@@ -12,7 +12,7 @@ import pandas as pd
 
 from bids_brainode.arrays import Floats
 from bids_brainode.signal.filtering import band_pass
-from bids_brainode.signal.scan import Scan
+from bids_brainode.timeseries import TimeSeries
 
 
 @dataclass(frozen=True)
@@ -31,12 +31,11 @@ class Cohort:
         """Those of `names` who have every region."""
         return [name for name in self.names(**wanted) if np.isfinite(self.series[name]).all()]
 
-    def scan(self, name: str, *, already_filtered: bool = False) -> Scan:
+    def scan(self, name: str, *, already_filtered: bool = False) -> TimeSeries:
         """One person's run as the models receive it, with every volume measured."""
         denoised, tr = self.series[name], float(self.people.tr[name])
-        times = tr * np.arange(len(denoised))
         signals = denoised if already_filtered else band_pass(denoised, tr)
-        return Scan(name, denoised, times, signals, times, np.ones(len(times)))
+        return TimeSeries.from_array(signals, tr, participant=name)
 
 
 def load_cohort(folder: Path) -> Cohort:

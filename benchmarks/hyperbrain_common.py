@@ -12,7 +12,7 @@ from bids_brainode.hyperbrain.hypergraph import Hypergraph, build_hypergraphs, c
 from bids_brainode.hyperbrain.model import HyperBrain, load_model
 from bids_brainode.hyperbrain.training import train
 from bids_brainode.learning.loop import Schedule
-from bids_brainode.signal.scan import Scan
+from bids_brainode.timeseries import TimeSeries
 
 CPU = torch.device("cpu")
 
@@ -37,7 +37,7 @@ def paper_model(cohort: Cohort, args: argparse.Namespace, seed: int) -> HyperBra
     return load_model(destination, CPU)
 
 
-def paper_hypergraph(scan: Scan) -> Hypergraph:
+def paper_hypergraph(scan: TimeSeries) -> Hypergraph:
     """The paper's hypergraph over the covered regions."""
     (graph,) = build_hypergraphs(with_regions(scan, covered_regions(scan)), PRESETS["paper"])
     return graph

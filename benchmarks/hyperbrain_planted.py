@@ -15,21 +15,18 @@ from hyperbrain_common import CPU
 from sklearn.metrics import roc_auc_score
 
 from bids_brainode.arrays import Floats, Mask
-from bids_brainode.hyperbrain.cliques import NOBODY
-from bids_brainode.hyperbrain.correlations import partial_correlations, pearson
+from bids_brainode.hyperbrain.anomalies import nearest_regions
 from bids_brainode.hyperbrain.design import PRESETS
-from bids_brainode.hyperbrain.hypergraph import build_hypergraphs
+from bids_brainode.hyperbrain.detection import region_scores, score_run
+from bids_brainode.hyperbrain.hypergraph import NOBODY, build_hypergraphs, closeness, partial_correlations, pearson
 from bids_brainode.hyperbrain.model import load_model
-from bids_brainode.hyperbrain.plants import nearest_regions
-from bids_brainode.hyperbrain.scoring import region_scores, score_scan
-from bids_brainode.hyperbrain.traits import closeness
 from bids_brainode.io.atlases import read_atlas
 from bids_brainode.learning.weights import BUNDLED
 from bids_brainode.signal.filtering import band_pass
 from bids_brainode.signal.interpolation import interpolate
-from bids_brainode.signal.scan import Scan
+from bids_brainode.timeseries import TimeSeries
 
-Scorer = Callable[[Scan], Floats]
+Scorer = Callable[[TimeSeries], Floats]
 CENSORED_SHARE = 0.3
 
 
@@ -61,43 +58,43 @@ def surviving_regression(denoised: Floats) -> Floats:
     return left @ left.T
 
 
-def altered(scan: Scan, change: Change, rng: np.random.Generator) -> tuple[Scan, Mask]:
+def altered(scan: TimeSeries, change: Change, rng: np.random.Generator) -> tuple[TimeSeries, Mask]:
     """Mix in, before the filter, real regions' signals with their phases drawn anew. Training plants differently.
 
     A real anomaly goes through nuisance regression with the rest of the run. One that is added afterwards
     is alone in the time courses that the regression emptied, and is found for that reason.
     """
-    (volumes, regions), tr = scan.denoised.shape, scan.times[1]
-    regress = surviving_regression(scan.denoised) if change.regressed else np.eye(volumes)
+    (volumes, regions), tr = scan.values.shape, scan.times[1]
+    regress = surviving_regression(scan.values) if change.regressed else np.eye(volumes)
     pool = nearest_regions(scan.coordinates, rng.integers(regions)) if change.local else regions
     chosen = rng.choice(pool, 4, replace=False)
-    spectra = np.fft.rfft(scan.denoised[:, rng.choice(regions, 1 if change.shared else 4)], axis=0)
+    spectra = np.fft.rfft(scan.values[:, rng.choice(regions, 1 if change.shared else 4)], axis=0)
     sources = regress @ np.fft.irfft(spectra * np.exp(2j * np.pi * rng.random(spectra.shape)), volumes, axis=0)
-    sources = sources / band_pass(sources, tr).std(axis=0) * scan.signals[:, chosen].std(axis=0)
-    difference = (np.sqrt(1 - change.share) - 1) * scan.denoised[:, chosen] + np.sqrt(change.share) * sources
+    sources = sources / band_pass(sources, tr).std(axis=0) * scan.values[:, chosen].std(axis=0)
+    difference = (np.sqrt(1 - change.share) - 1) * scan.values[:, chosen] + np.sqrt(change.share) * sources
     length = int(change.duration * volumes)
     during = rng.integers(volumes - length + 1) + np.arange(length)
-    mixed = scan.denoised.copy()
+    mixed = scan.values.copy()
     mixed[:, chosen] += regress[:, during] @ difference[during]
-    return replace(scan, signals=band_pass(mixed, tr)), np.isin(np.arange(regions), chosen)
+    return replace(scan, values=band_pass(mixed, tr)), np.isin(np.arange(regions), chosen)
 
 
-def censored(scan: Scan, rng: np.random.Generator) -> Scan:
+def censored(scan: TimeSeries, rng: np.random.Generator) -> TimeSeries:
     """Lose bursts of three volumes, and fill them with straight lines."""
     lost = (rng.random(len(scan.times)) < CENSORED_SHARE).repeat(3)[: len(scan.times)]
-    filled = interpolate(np.where(lost[:, None], np.nan, scan.denoised), scan.times, scan.times, "linear")
-    return replace(scan, signals=band_pass(filled, scan.times[1]), measured=1.0 - lost)
+    filled = interpolate(np.where(lost[:, None], np.nan, scan.values), scan.times, scan.times, "linear")
+    return replace(scan, values=band_pass(filled, scan.times[1]), measured=1.0 - lost)
 
 
-def strongest_partials(scan: Scan) -> Floats:
+def strongest_partials(scan: TimeSeries) -> Floats:
     """The mean of each region's three largest partial correlations, leaving out close pairs if they are known."""
-    partial, _ = partial_correlations(pearson(scan.signals), PRESETS["default"].ridge)
+    partial, _ = partial_correlations(pearson(scan.values), PRESETS["default"].ridge)
     if scan.coordinates is not None:
         partial[closeness(scan.coordinates) > 0.5] = 0
     return np.sort(partial, axis=1)[:, -3:].mean(axis=1)
 
 
-def strongest_cliques(scan: Scan) -> Floats:
+def strongest_cliques(scan: TimeSeries) -> Floats:
     """The same hyperedges with the network off: each scores its members' summed coupling, close pairs left out."""
     graphs = build_hypergraphs(scan, PRESETS["default"])
     scores = []
@@ -110,10 +107,10 @@ def strongest_cliques(scan: Scan) -> Floats:
 
 
 def without_coordinates(scorer: Scorer) -> Scorer:
-    return lambda scan: scorer(replace(scan, coordinates=None))
+    return lambda scan: scorer(replace(scan, regions=scan.regions.assign(x=np.nan)))
 
 
-def detection(scans: list[Scan], scorer: Scorer) -> dict[str, str]:
+def detection(scans: list[TimeSeries], scorer: Scorer) -> dict[str, str]:
     """The region AUC within each person: its mean and 95 % margin."""
     figures = {}
     for label, change in CHANGES.items():
@@ -130,9 +127,9 @@ def auc_with_interval(high: Floats, low: Floats, rng: np.random.Generator) -> st
     return "{:.2f} ({:.2f} to {:.2f})".format(wins.mean(), *np.percentile(draws, [2.5, 97.5]))
 
 
-def confounding(cohort: Cohort, scans: list[Scan], scorer: Scorer) -> dict[str, str]:
+def confounding(cohort: Cohort, scans: list[TimeSeries], scorer: Scorer) -> dict[str, str]:
     """What else moves the scores of untouched runs. A person's score is the mean over regions."""
-    rng, people = np.random.default_rng(0), cohort.people.loc[[scan.person for scan in scans]]
+    rng, people = np.random.default_rng(0), cohort.people.loc[[scan.participant for scan in scans]]
     maps, control = np.array([scorer(scan) for scan in scans]), (people.group == "control").to_numpy()
     persons = pd.Series(maps.mean(axis=1), people.index)
     scarce = np.array([scorer(censored(scans[row], rng)).mean() for row in np.flatnonzero(control)])
@@ -159,9 +156,9 @@ def main() -> None:
     model = load_model(args.weights, CPU)
     names = cohort.complete(split=args.split)
     scans = [replace(cohort.scan(name), coordinates=centres) for name in names]
-    controls = [scan for scan in scans if cohort.people.group[scan.person] == "control"]
+    controls = [scan for scan in scans if cohort.people.group[scan.participant] == "control"]
     scorers = {
-        "HyperBrain": lambda scan: score_scan(scan, model, seed=0).regions,
+        "HyperBrain": lambda scan: score_run(scan, model, seed=0).regions,
         "network off": strongest_cliques,
         "top partials": strongest_partials,
     }

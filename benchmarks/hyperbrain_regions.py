@@ -13,19 +13,19 @@ from scipy.stats import binom
 from sklearn.metrics import roc_auc_score
 
 from bids_brainode.arrays import Floats, Integers, Mask
-from bids_brainode.hyperbrain.cliques import NOBODY
+from bids_brainode.hyperbrain.detection import score_hyperedges
+from bids_brainode.hyperbrain.hypergraph import NOBODY
 from bids_brainode.hyperbrain.model import HyperBrain
-from bids_brainode.hyperbrain.scoring import score_hyperedges
 from bids_brainode.io.atlases import read_atlas
 from bids_brainode.normative.contrasts import contrast
-from bids_brainode.signal.scan import Scan
+from bids_brainode.timeseries import TimeSeries
 
 # The same for everyone, so that a longer run does not count for more.
 SCORED_PER_PERSON = 1000
 ALPHA = 0.05
 
 
-def occurrences(scan: Scan, model: HyperBrain, rng: np.random.Generator) -> Integers:
+def occurrences(scan: TimeSeries, model: HyperBrain, rng: np.random.Generator) -> Integers:
     """How often each region is in a hyperedge that the model takes for a swapped one."""
     graph = paper_hypergraph(scan)
     scored = graph.hyperedges[rng.permutation(len(graph.hyperedges))[:SCORED_PER_PERSON]]

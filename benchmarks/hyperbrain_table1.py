@@ -10,13 +10,11 @@ from hyperbrain_common import experiment_parser, paper_hypergraph, paper_model
 from sklearn.metrics import roc_auc_score
 
 from bids_brainode.arrays import Floats, Integers
-from bids_brainode.hyperbrain.cliques import NOBODY
-from bids_brainode.hyperbrain.correlations import member_pairs, pearson
-from bids_brainode.hyperbrain.hypergraph import covered_regions
+from bids_brainode.hyperbrain.anomalies import verified_negatives
+from bids_brainode.hyperbrain.detection import score_hyperedges
+from bids_brainode.hyperbrain.hypergraph import NOBODY, covered_regions, member_pairs, pearson
 from bids_brainode.hyperbrain.model import HyperBrain
-from bids_brainode.hyperbrain.negatives import verified_negatives
-from bids_brainode.hyperbrain.scoring import score_hyperedges
-from bids_brainode.signal.scan import Scan
+from bids_brainode.timeseries import TimeSeries
 
 REAL_PER_PERSON = 250
 
@@ -38,9 +36,9 @@ def mean_over_pairs(similarity: Floats, members: Integers) -> Floats:
     return similarity[members[:, :, None], members[:, None, :]].mean(axis=(1, 2), where=member_pairs(members))
 
 
-def score_person(scan: Scan, model: HyperBrain, rng: np.random.Generator) -> pd.DataFrame:
+def score_person(scan: TimeSeries, model: HyperBrain, rng: np.random.Generator) -> pd.DataFrame:
     """A row per real or swapped hyperedge, and a column per method. High is unusual."""
-    graph, signals = paper_hypergraph(scan), scan.signals[:, covered_regions(scan)]
+    graph, signals = paper_hypergraph(scan), scan.values[:, covered_regions(scan)]
     everything = graph.hyperedges
     real = everything[rng.permutation(len(everything))[:REAL_PER_PERSON]]
     scored = real + verified_negatives(graph, real, rng)

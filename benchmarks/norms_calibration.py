@@ -15,9 +15,9 @@ from norms_common import analyse, as_person, cohort_parser, long_enough, with_in
 from scipy.stats import binomtest
 
 from bids_brainode.arrays import Floats
-from bids_brainode.normative.people import Person
+from bids_brainode.normative.covariates import Person
+from bids_brainode.normative.model import PersonScores, score_person
 from bids_brainode.normative.reference import Reference
-from bids_brainode.normative.scoring import PersonScores, score_person
 
 LEAST_SECONDS, LOCAL_CONTROLS = 240, 5
 

@@ -2,6 +2,7 @@
 
 import argparse
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -10,10 +11,10 @@ from cohort import Cohort
 
 from bids_brainode import reconstruct
 from bids_brainode.arrays import Floats
-from bids_brainode.normative.people import Person
+from bids_brainode.normative.covariates import Person
 from bids_brainode.normative.study import StudyResult, analyse_study
 from bids_brainode.signal.filtering import band_pass
-from bids_brainode.signal.scan import Scan
+from bids_brainode.timeseries import TimeSeries
 
 COVARIATES = ["site", "age", "sex", "mean_fd"]
 
@@ -37,12 +38,12 @@ def as_person(
     times, measured = row.tr * np.arange(len(series)), ~np.isnan(series).all(1)
     filled = series if measured.all() else reconstruct(series, times, times).mean
     signals = filled if already_filtered else band_pass(filled, row.tr)
-    scan = Scan(name, series, times, signals, times, measured.astype(float))
+    scan = replace(TimeSeries.from_array(signals, row.tr), measured=measured.astype(float))
     return Person(name, group or row.group, row.filter(COVARIATES).to_dict(), lambda: [scan])
 
 
 def analyse(people: Sequence[Person], **options: object) -> StudyResult:
-    regions = [str(number) for number in range(people[0].load_scans()[0].signals.shape[1])]
+    regions = [str(number) for number in range(people[0].load_runs()[0].values.shape[1])]
     fixed = {"control_label": "control", "preprocessing": {}, "seed": 0, "device": torch.device("cpu")}
     return analyse_study(people, regions=regions, **fixed | options)
 

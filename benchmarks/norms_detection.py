@@ -13,9 +13,9 @@ from norms_common import analyse, as_person, cohort_parser, long_enough, with_in
 from sklearn.metrics import roc_auc_score
 
 from bids_brainode.arrays import Floats, Mask
-from bids_brainode.normative.people import Person
-from bids_brainode.normative.recording import standardise
-from bids_brainode.normative.scoring import score_person
+from bids_brainode.hyperbrain.recording import standardise
+from bids_brainode.normative.covariates import Person
+from bids_brainode.normative.model import score_person
 from bids_brainode.signal.filtering import band_pass
 
 
@@ -64,7 +64,7 @@ def linear_baseline(controls: Sequence[Person]) -> Callable[[Person], Floats]:
     """Predict each region from the rest as in the controls, and z-score the residuals' covariance."""
 
     def correlation(person: Person) -> Floats:
-        return np.corrcoef(person.load_scans()[0].signals.T)
+        return np.corrcoef(person.load_runs()[0].signals.T)
 
     seen = np.array([correlation(person) for person in controls])
     precision = np.linalg.inv(seen.mean(0) + np.eye(seen.shape[1]) / 9)

@@ -11,7 +11,7 @@ from norms_common import analyse, as_person, cohort_parser, long_enough, with_in
 from sklearn.metrics import roc_auc_score
 
 from bids_brainode.arrays import Floats
-from bids_brainode.normative.scoring import score_person
+from bids_brainode.normative.model import score_person
 
 
 def auc(rows: Floats) -> float:

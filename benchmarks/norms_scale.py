@@ -14,15 +14,15 @@ import numpy as np
 from cohort import Cohort, load_cohort
 from norms_common import analyse, as_person, cohort_parser, long_enough
 
-from bids_brainode.normative.people import Person
-from bids_brainode.normative.scoring import score_person
-from bids_brainode.signal.scan import Scan
+from bids_brainode.normative.covariates import Person
+from bids_brainode.normative.model import score_person
+from bids_brainode.timeseries import TimeSeries
 
 
-def noisy_copy(cohort: Cohort, name: str, regions: int, seed: int) -> list[Scan]:
+def noisy_copy(cohort: Cohort, name: str, regions: int, seed: int) -> list[TimeSeries]:
     series = cohort.series[name].take(range(regions), axis=1, mode="wrap")
     noise = 0.5 * series.std(0) * np.random.default_rng(seed).normal(size=series.shape)
-    return as_person(cohort, name, series + noise).load_scans()
+    return as_person(cohort, name, series + noise).load_runs()
 
 
 def main() -> None:
@@ -36,7 +36,7 @@ def main() -> None:
     for number in range(args.people):
         name = names[number % len(names)]
         load = partial(noisy_copy, cohort, name, args.regions, number)
-        people.append(replace(as_person(cohort, name), name=str(number), load_scans=load))
+        people.append(replace(as_person(cohort, name), name=str(number), load_runs=load))
 
     start = time.process_time()
     reference = analyse(people).reference

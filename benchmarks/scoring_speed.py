@@ -15,24 +15,25 @@ from cohort import load_cohort
 from scipy.spatial.distance import cdist
 from threadpoolctl import threadpool_limits
 
+from bids_brainode.hyperbrain.detection import score_run
 from bids_brainode.hyperbrain.model import load_model
-from bids_brainode.hyperbrain.scoring import score_scan
 from bids_brainode.learning.weights import BUNDLED
 from bids_brainode.signal.filtering import band_pass
-from bids_brainode.signal.scan import Scan
+from bids_brainode.timeseries import TimeSeries
 
 # Regions, volumes and TR.
 SIMULATED = [(400, 300, 2.0), (400, 3000, 0.8), (1000, 300, 2.0)]
 
 
-def simulate(regions: int, volumes: int, tr: float) -> Scan:
+def simulate(regions: int, volumes: int, tr: float) -> TimeSeries:
     """Noise that is smooth in space, over 17 networks."""
     rng = np.random.default_rng(0)
     coordinates = rng.uniform(-60, 60, (regions, 3))
     local = rng.standard_normal((volumes, regions)) @ np.exp(-((cdist(coordinates, coordinates) / 15) ** 2))
     denoised = local + rng.standard_normal((volumes, 17))[:, rng.integers(17, size=regions)]
     times = tr * np.arange(volumes)
-    return Scan("simulated", denoised, times, band_pass(denoised, tr), times, np.ones(volumes), coordinates)
+    table = pd.DataFrame(coordinates, columns=list("xyz")).assign(region=range(regions))
+    return TimeSeries.from_array(band_pass(denoised, tr), times=times, regions=table, participant="simulated")
 
 
 def megabytes(field: str) -> float:
@@ -40,17 +41,17 @@ def megabytes(field: str) -> float:
     return int(status[field].split()[0]) / 1024
 
 
-def measure(scan: Scan, weights: Path) -> dict[str, object]:
+def measure(scan: TimeSeries, weights: Path) -> dict[str, object]:
     """Score once, as the first thing that a fresh process does."""
     torch.set_num_threads(1)
     threadpool_limits(1)
     model = load_model(weights, torch.device("cpu"))
     resident, started = megabytes("VmRSS"), time.process_time()
-    score_scan(scan, model, seed=0)
+    score_run(scan, model, seed=0)
     seconds = time.process_time() - started
-    volumes, regions = scan.signals.shape
+    volumes, regions = scan.values.shape
     peak = megabytes("VmHWM") - resident
-    return {"run": scan.person, "regions": regions, "volumes": volumes, "core-seconds": seconds, "extra MB": peak}
+    return {"run": scan.participant, "regions": regions, "volumes": volumes, "core-seconds": seconds, "extra MB": peak}
 
 
 def main() -> None:

@@ -8,7 +8,7 @@ from bids_brainode.arrays import Floats, Mask
 from bids_brainode.brainode.hiding import PATTERNS, hide
 from bids_brainode.brainode.inference import MIN_SAMPLES, centre_and_scale
 from bids_brainode.signal.filtering import band_pass
-from bids_brainode.signal.scan import Scan
+from bids_brainode.timeseries import TimeSeries
 
 MIN_VOLUMES = 40
 MAX_VOLUMES = 400
@@ -32,10 +32,10 @@ class Episode:
     banded: tuple[Floats, Floats] | None
 
 
-def draw_episode(scan: Scan, rng: np.random.Generator) -> Episode | None:
+def draw_episode(run: TimeSeries, rng: np.random.Generator) -> Episode | None:
     """Make a random exercise from a run, or None if this draw leaves too little to show or to predict."""
-    series, times = _vary_sampling(scan.denoised, scan.acquired, rng)
-    coordinates = np.full((series.shape[1], 3), np.nan) if scan.coordinates is None else scan.coordinates
+    series, times = _vary_sampling(run.values, run.times, rng)
+    coordinates = np.full((series.shape[1], 3), np.nan) if run.coordinates is None else run.coordinates
     varies = centre_and_scale(series)[1] > 0
     if not varies.any():
         return None

@@ -17,7 +17,7 @@ from bids_brainode.brainode.model import BrainODE, load_model, save_model
 from bids_brainode.brainode.segments import split_run
 from bids_brainode.errors import InputError
 from bids_brainode.learning.loop import Schedule, fit
-from bids_brainode.signal.scan import Scan
+from bids_brainode.timeseries import TimeSeries
 
 DEFAULT_EPOCHS = 12
 MAX_STEPS_PER_EPOCH = 400
@@ -39,8 +39,8 @@ class Exercise:
 
 
 def train(
-    training: Sequence[Scan],
-    validation: Sequence[Scan],
+    training: Sequence[TimeSeries],
+    validation: Sequence[TimeSeries],
     destination: Path,
     *,
     preset: str,
@@ -63,8 +63,8 @@ def train(
 
 def fit_model(
     model: BrainODE,
-    training: Sequence[Scan],
-    validation: Sequence[Scan],
+    training: Sequence[TimeSeries],
+    validation: Sequence[TimeSeries],
     schedule: Schedule,
     checkpoint: Path,
     learning_rate: float,
@@ -87,25 +87,25 @@ def fit_model(
     )
 
 
-def _long_enough(scans: Sequence[Scan], role: str) -> list[Scan]:
-    usable = [scan for scan in scans if (~np.isnan(scan.denoised).all(1)).sum() >= MIN_VOLUMES]
+def _long_enough(runs: Sequence[TimeSeries], role: str) -> list[TimeSeries]:
+    usable = [run for run in runs if (~np.isnan(run.values).all(1)).sum() >= MIN_VOLUMES]
     if not usable:
-        raise InputError(f"None of the {len(scans)} {role} runs has {MIN_VOLUMES} kept volumes. Add longer runs.")
+        raise InputError(f"None of the {len(runs)} {role} runs has {MIN_VOLUMES} kept volumes. Add longer runs.")
     return usable
 
 
-def _shares(scans: Sequence[Scan]) -> Floats:
+def _shares(runs: Sequence[TimeSeries]) -> Floats:
     """How often to draw each run: more often if its TR is rare, so that a few fast runs are not drowned out."""
-    octaves = np.round([np.log2(np.median(np.diff(scan.acquired))) for scan in scans])
+    octaves = np.round([np.log2(np.median(np.diff(run.times))) for run in runs])
     _, octave, counts = np.unique(octaves, return_inverse=True, return_counts=True)
     weights = counts[octave] ** -0.6
     return weights / weights.sum()
 
 
-def _draw(model: BrainODE, scans: Sequence[Scan], shares: Floats, rng: np.random.Generator) -> Exercise:
+def _draw(model: BrainODE, runs: Sequence[TimeSeries], shares: Floats, rng: np.random.Generator) -> Exercise:
     """The network's input for one random exercise, and the answers."""
     for _ in range(MAX_DRAWS):
-        if episode := draw_episode(scans[rng.choice(len(scans), p=shares)], rng):
+        if episode := draw_episode(runs[rng.choice(len(runs), p=shares)], rng):
             parts = split_run(episode.signals, episode.times, episode.query_times, episode.coordinates, model.device)
             segment, queries, indices = next(parts)
             banded = tuple(queries.new_tensor(part.copy()) for part in episode.banded or ())

@@ -15,7 +15,7 @@ class Design:
         Windows overlap by half. They are lengthened where a run would need more of them than this.
     ridge
         None ranks neighbours by Pearson's r, and the network sees only walks. A number ranks them by
-        partial correlation with this ridge, and the network also sees each member's traits.
+        partial correlation with this ridge, and the network also sees each member's features.
     min_neighbours, max_neighbours
         Bounds on the top tenth of a region's positive correlations.
     max_size, max_seeds

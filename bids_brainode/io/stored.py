@@ -14,7 +14,7 @@ from bids_brainode.io.tables import read_connectome, read_signals, read_table
 from bids_brainode.io.timing import Timing, read_timing
 from bids_brainode.signal.connectomes import MeanConnectome
 from bids_brainode.signal.grids import measured_share
-from bids_brainode.signal.scan import Scan
+from bids_brainode.timeseries import TimeSeries, region_table
 
 
 def read_regions(output: Path, record: Record) -> pd.DataFrame:
@@ -50,16 +50,17 @@ def read_timed(output: Path, record: Record, kind: str) -> tuple[Floats, Timing]
     return signals, read_timing(sidecar, len(signals), path)
 
 
-def read_scan(output: Path, record: Record) -> Scan:
+def read_run(output: Path, record: Record, kind: str = "reconstructed") -> TimeSeries:
+    """The filled and filtered series, or the `denoised` one."""
     denoised, acquired = read_timed(output, record, "denoised")
-    signals, grid = read_timed(output, record, "reconstructed")
+    signals, grid = read_timed(output, record, kind)
     measured = measured_share(denoised, acquired.times, acquired.tr, grid.times)
-    coordinates = coordinates_of(read_regions(output, record))
-    return Scan(f"sub-{record.label}", denoised, acquired.times, signals, grid.times, measured, coordinates)
+    regions = region_table(read_regions(output, record))
+    return TimeSeries(signals, grid.times, grid.tr, regions, measured, f"sub-{record.label}")
 
 
-def read_scans(output: Path, records: Sequence[Record]) -> list[Scan]:
-    return [read_scan(output, record) for record in records]
+def read_runs(output: Path, records: Sequence[Record]) -> list[TimeSeries]:
+    return [read_run(output, record) for record in records]
 
 
 def pooled_connectome(output: Path, records: Sequence[Record], kind: str = "connectome") -> Floats:

@@ -1,5 +1,7 @@
 """Test each region for a difference between a group and the controls (Freedman and Lane, 1983)."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import pandas as pd
 from scipy.linalg import orth
@@ -7,6 +9,7 @@ from scipy.special import ndtri
 from scipy.stats import rankdata
 
 from bids_brainode.arrays import Floats, Integers, Mask
+from bids_brainode.normative.model import FEWEST_CONTROLS_FOR_P
 
 PERMUTATIONS, BATCH = 4_999, 50
 # A region is tested if this many people on each side have it.
@@ -26,7 +29,7 @@ def indicators(labels: Integers) -> Floats:
 
 def is_aliased(in_group: Mask, columns: Floats) -> bool:
     """Whether `columns` tell the group from the controls, or leave too little to estimate an error from."""
-    return _freedom(columns) < 2 or np.square(residualise(in_group.astype(float), columns)).sum() < TINY
+    return _dof(columns) < 2 or np.square(residualise(in_group.astype(float), columns)).sum() < TINY
 
 
 def contrast(
@@ -39,7 +42,7 @@ def contrast(
     largest t over regions.
     """
     columns = np.column_stack([indicators(sites), nuisance])
-    residuals, freedom, information = _fit_nuisance(scores, in_group, columns)
+    residuals, dof, information = _fit_nuisance(scores, in_group, columns)
     tested = np.square(residuals).sum(0) > TINY
     table = pd.DataFrame(np.nan, range(len(tested)), ["effect", "p", "p_fwe"])
     if not tested.any():
@@ -49,7 +52,7 @@ def contrast(
     others = residualise(orth(columns, rcond=TINY), indicators(sites))
     left, lengths, _ = np.linalg.svd(others, full_matrices=False)
     basis = np.column_stack([residualise(in_group.astype(float), columns), left[:, lengths > 0.5]])
-    residuals, present, freedom = residuals[:, tested], np.isfinite(scores[:, tested]).astype(float), freedom[tested]
+    residuals, present, dof = residuals[:, tested], np.isfinite(scores[:, tested]).astype(float), dof[tested]
     total = np.square(residuals).sum(0)
 
     def t_values(orders: Integers) -> Floats:
@@ -57,7 +60,7 @@ def contrast(
         products = (permuted.reshape(-1, len(basis)) @ residuals).reshape(len(orders), basis.shape[1], -1)
         along_group = products[:, 0] / np.sqrt(permuted[:, 0] ** 2 @ present + TINY)
         error = (total - along_group**2 - np.square(products[:, 1:]).sum(1)).clip(min=TINY)
-        return along_group / np.sqrt(error / freedom)
+        return along_group / np.sqrt(error / dof)
 
     observed = t_values(np.arange(len(sites))[None])[0]
     as_large, maximum_as_large = np.ones((2, len(observed)))
@@ -73,13 +76,13 @@ def contrast(
 def _fit_nuisance(scores: Floats, in_group: Mask, columns: Floats) -> tuple[Floats, Floats, Floats]:
     """Fit each region among those who have it, and leave zeros for a region that cannot be tested.
 
-    Returns the (people, regions) residuals, and each region's degrees of freedom and residual sum of squares
+    Returns the (people, regions) residuals, and each region's degrees of dof and residual sum of squares
     of the group.
     """
     seen = ~np.isnan(scores)
     quantiles = ndtri(rankdata(scores, axis=0, nan_policy="omit") / (seen.sum(0) + 1))
     residuals = np.zeros(scores.shape)
-    freedom, information = np.zeros((2, scores.shape[1]))
+    dof, information = np.zeros((2, scores.shape[1]))
     patterns, pattern_of_region = np.unique(seen, axis=1, return_inverse=True)
     for number, rows in enumerate(patterns.T):
         members, design = in_group[rows], columns[rows]
@@ -87,12 +90,12 @@ def _fit_nuisance(scores: Floats, in_group: Mask, columns: Floats) -> tuple[Floa
             continue
         alike = pattern_of_region.ravel() == number
         residuals[np.ix_(rows, alike)] = residualise(quantiles[np.ix_(rows, alike)], design)
-        freedom[alike] = _freedom(design)
+        dof[alike] = _dof(design)
         information[alike] = np.square(residualise(members.astype(float), design)).sum()
-    return residuals, freedom, information
+    return residuals, dof, information
 
 
-def _freedom(columns: Floats) -> int:
+def _dof(columns: Floats) -> int:
     """What is left once the group is fitted too."""
     return len(columns) - orth(columns, rcond=TINY).shape[1] - 1
 
@@ -103,3 +106,32 @@ def _orders_within(sites: Integers, count: int, rng: np.random.Generator) -> Int
         members = np.flatnonzero(sites == site)
         orders[:, members] = rng.permuted(np.tile(members, (count, 1)), axis=1)
     return orders
+
+
+CONTRAST_COLUMNS = ["group", "region", "effect", "p", "p_fwe"]
+
+
+def contrast_groups(
+    participants: pd.DataFrame, rows: Floats, scores: Floats, regions: Sequence[str], seed: int
+) -> tuple[pd.DataFrame, list[str]]:
+    """Contrast (people, regions) `scores`, given the design's `rows`. Also say which groups were refused, and why."""
+    is_control = participants.control.to_numpy()
+    sites = participants.site.factorize()[0]
+    tables, refusals = [], []
+    for group in sorted(set(participants.group[~is_control])):
+        chosen = is_control | (participants.group == group).to_numpy()
+        in_group, site_columns = ~is_control[chosen], indicators(sites[chosen])
+        if is_control.sum() < FEWEST_CONTROLS_FOR_P:
+            reason = f"the study has under {FEWEST_CONTROLS_FOR_P} controls"
+        elif in_group.sum() < FEWEST_PEOPLE:
+            reason = "it has one member"
+        elif is_aliased(in_group, site_columns):
+            reason = "it is aliased with site: no site has both its members and controls"
+        elif is_aliased(in_group, np.column_stack([site_columns, rows[chosen]])):
+            reason = "it is aliased with the covariates or the amount of data"
+        else:
+            table = contrast(scores[chosen], in_group, sites[chosen], rows[chosen], np.random.default_rng(seed))
+            tables.append(table.assign(group=group, region=regions)[CONTRAST_COLUMNS])
+            continue
+        refusals.append(f"The group {group} has no contrast, because {reason}.")
+    return pd.concat(tables, ignore_index=True) if tables else pd.DataFrame(columns=CONTRAST_COLUMNS), refusals

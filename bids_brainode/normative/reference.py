@@ -13,11 +13,26 @@ from safetensors.numpy import load, save
 from bids_brainode.arrays import Floats
 from bids_brainode.atomic import write_bytes, write_text
 from bids_brainode.errors import InputError
+from bids_brainode.hyperbrain.detection import Detector
 from bids_brainode.normative.calibration import Calibration, Nulls
-from bids_brainode.normative.design import Design
-from bids_brainode.normative.detector import Detector
-from bids_brainode.normative.folds import fold_of
-from bids_brainode.normative.people import SITE
+from bids_brainode.normative.covariates import SITE, Coding
+
+FOLDS = 5
+SALTS_TRIED = 200
+
+
+def fold_of(name: str, salt: int, folds: int) -> int:
+    return int.from_bytes(hashlib.sha256(f"{salt}/{name}".encode()).digest()[:8]) % folds
+
+
+def choose_salt(controls: Sequence[str], folds: int, rng: np.random.Generator) -> int:
+    """Find a salt that spreads the controls evenly."""
+
+    def unevenness(salt: int) -> float:
+        return float(np.bincount([fold_of(name, salt, folds) for name in controls], minlength=folds).var())
+
+    return min(rng.integers(2**31, size=SALTS_TRIED).tolist(), key=unevenness)
+
 
 FORMAT_VERSION = 1
 DESCRIPTION, ARRAYS = "reference.json", "reference.safetensors"
@@ -45,7 +60,7 @@ class Reference:
     regions: Sequence[str]
     preprocessing: Mapping[str, Any]
     salt: int
-    design: Design
+    design: Coding
     folds: Sequence[Fold]
     nulls: Nulls
 
@@ -97,7 +112,7 @@ def load_reference(folder: Path) -> Reference:
             raise InputError(f"{folder / ARRAYS} is damaged, or is not the one that {DESCRIPTION} describes.")
         arrays = load(content)
         folds = [_rebuild(f"fold{number}", Fold, arrays) for number in range(stored["folds"])]
-        design, nulls = Design(**stored["design"]), _rebuild("nulls", Nulls, arrays)
+        design, nulls = Coding(**stored["design"]), _rebuild("nulls", Nulls, arrays)
         return Reference(stored["regions"], stored["preprocessing"], stored["salt"], design, folds, nulls)
     except (OSError, KeyError, TypeError, UnicodeDecodeError, json.JSONDecodeError) as error:
         raise InputError(

@@ -1,4 +1,4 @@
-"""The group level: score everyone against the controls, and contrast the groups."""
+"""The group level: score everyone against the controls, and say what a reader must know of the result."""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -8,21 +8,25 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import torch
+from scipy.linalg import orth
+from scipy.stats import f as f_distribution
 
+from bids_brainode.arrays import Floats
 from bids_brainode.errors import InputError
-from bids_brainode.normative.contrasts import indicators
-from bids_brainode.normative.explained import EXPLAINED_COLUMNS, explain
-from bids_brainode.normative.fitting import add_sites, fit_reference
-from bids_brainode.normative.groups import CONTRAST_COLUMNS, contrast_groups
-from bids_brainode.normative.notes import calibration_notes
-from bids_brainode.normative.people import Person
-from bids_brainode.normative.recording import pool_scans
+from bids_brainode.hyperbrain.recording import Amount, pool_runs
+from bids_brainode.normative.contrasts import CONTRAST_COLUMNS, TINY, contrast_groups, indicators, residualise
+from bids_brainode.normative.covariates import AMOUNTS, MOTION, SITE, Person, level_of
+from bids_brainode.normative.model import (
+    FEWEST_CONTROLS,
+    FEWEST_CONTROLS_FOR_P,
+    HYPEREDGE_COLUMNS,
+    add_sites,
+    calibrate,
+    examine,
+    fit_reference,
+)
 from bids_brainode.normative.reference import Reference, check_compatible
-from bids_brainode.normative.scoring import FEWEST_CONTROLS_FOR_P, HYPEREDGE_COLUMNS, calibrate, examine
-from bids_brainode.normative.tables import PERSON_VALUES, REGION_VALUES, blank_scores, participants_table, regions_table
 from bids_brainode.progress import progress
-
-FEWEST_CONTROLS = 3
 
 
 @dataclass(frozen=True)
@@ -123,7 +127,7 @@ def _find_controls(people: Sequence[Person], label: str | None, *, required: boo
 
 def _without_scores(people: Sequence[Person], control_label: str | None, regions: Sequence[str]) -> StudyResult:
     overall, regional = blank_scores(people, regions)
-    amounts = [pool_scans(person.name, person.load_scans(), np.ones(len(regions), bool)).amount for person in people]
+    amounts = [pool_runs(person.name, person.load_runs(), np.ones(len(regions), bool)).amount for person in people]
     return StudyResult(
         participants_table(people, control_label, amounts, overall),
         regions_table(people, regions, regional),
@@ -133,3 +137,101 @@ def _without_scores(people: Sequence[Person], control_label: str | None, regions
         [f"Nobody is scored: that takes {FEWEST_CONTROLS} controls, and p-values take {FEWEST_CONTROLS_FOR_P}."],
         None,
     )
+
+
+PERSON_VALUES, REGION_VALUES = ["score", "z", "p", "rank"], ["score", "z", "p", "p_fwe"]
+
+
+def blank_scores(people: Sequence[Person], regions: Sequence[str]) -> tuple[Floats, Floats]:
+    """NaN for (people, PERSON_VALUES) and (people, regions, REGION_VALUES)."""
+    shape = (len(people), len(regions), len(REGION_VALUES))
+    return np.full((len(people), len(PERSON_VALUES)), np.nan), np.full(shape, np.nan)
+
+
+def participants_table(
+    people: Sequence[Person], control_label: str | None, amounts: Sequence[Amount], overall: Floats
+) -> pd.DataFrame:
+    described = pd.DataFrame(
+        {
+            "participant_id": [person.name for person in people],
+            "group": [person.group for person in people],
+            "control": [control_label in (None, person.group) for person in people],
+            "site": [level_of(person, SITE) if SITE in person.covariates else person.site for person in people],
+        }
+    )
+    return pd.concat([described, pd.DataFrame(amounts), pd.DataFrame(overall, columns=PERSON_VALUES)], axis=1)
+
+
+def regions_table(people: Sequence[Person], regions: Sequence[str], regional: Floats) -> pd.DataFrame:
+    table = pd.DataFrame(regional.reshape(-1, len(REGION_VALUES)), columns=REGION_VALUES)
+    names = [person.name for person in people]
+    table.insert(0, "participant_id", pd.Categorical(names, names).repeat(len(regions)))
+    table.insert(1, "region", pd.Categorical(regions, regions)[np.tile(np.arange(len(regions)), len(people))])
+    return table
+
+
+FEW_LOCAL_CONTROLS = 10
+
+
+def calibration_notes(reference: Reference, participants: pd.DataFrame, given: Reference | None) -> list[str]:
+    """`given` is the saved reference that the study started from, if any."""
+    count = reference.controls
+    notes = [
+        f"P-values need {FEWEST_CONTROLS_FOR_P} controls, and there are {count}. Read the ranks; z is a rough guide."
+        if count < FEWEST_CONTROLS_FOR_P
+        else f"The null holds {count} held-out controls, so a person's p and p_fwe cannot fall below "
+        f"1/{count + 1} = {1 / (count + 1):.2g}."
+    ]
+    local = participants.groupby("site").control.sum()
+    if not reference.sites:
+        if len(local) > 1:
+            notes.append("Site is no covariate, so a person's z and p may reflect it. Contrasts are still within site.")
+        local = local.iloc[:0]
+    if given is not None:
+        local = local.drop(list(given.sites), errors="ignore")
+        notes += _notes_on_given(given, participants, local)
+    if scarce := _with_counts(local[local < FEW_LOCAL_CONTROLS]):
+        notes.append(f"These sites have few controls or none, so their null is wider and less sure: {scarce}.")
+    if unknown := sum(~np.all([fold.detector.known for fold in reference.folds], axis=0)):
+        notes.append(f"Too few controls cover {unknown} of the regions, so they are n/a in some people or all.")
+    return [*notes, "Finding nothing does not mean that a person is normal: most subtle anomalies go undetected."]
+
+
+def _notes_on_given(given: Reference, participants: pd.DataFrame, new_sites: pd.Series) -> Sequence[str]:
+    notes = ["Everyone was scored against a saved reference."]
+    if len(new_sites):
+        notes.append(f"Local controls recalibrated it for these new sites: {_with_counts(new_sites)}.")
+    if not given.sites:
+        notes.append("The reference records no site, so its p-values hold only for the scanner that it came from.")
+    if len(p := participants.p[participants.control].dropna()):
+        notes.append(f"{(p < 0.05).sum()} of this study's {len(p)} controls have p < 0.05, where 5 % are expected.")
+    return notes
+
+
+def _with_counts(controls: pd.Series) -> str:
+    return ", ".join(f"{site} ({count})" for site, count in controls.items())
+
+
+SOURCES = {"site": [SITE], "motion": [MOTION], "amount of data": list(AMOUNTS)}
+EXPLAINED_COLUMNS = ["source", "before", "after", "p", "regions"]
+
+
+def explain(rows: Floats, terms: Sequence[str], groups: Floats, people: pd.DataFrame, regions: Floats) -> pd.DataFrame:
+    """Each source's adjusted share of the variance that the (people, groups) indicators leave.
+
+    `people` has `score` and `z`, and `regions` is the (people, regions) z.
+    """
+    values = np.column_stack([people.score, people.z, np.nan_to_num(regions)])
+    before = np.square(residualise(values, groups)).sum(0) + TINY
+    table = []
+    for source, names in SOURCES.items():
+        columns = np.column_stack([groups, rows[:, np.isin(terms, names)]])
+        added = orth(columns, rcond=TINY).shape[1] - groups.shape[1]
+        dof = len(rows) - groups.shape[1] - added
+        if added < 1 or dof < 2:
+            continue
+        after = np.square(residualise(values, columns)).sum(0) + TINY
+        shares = 1 - after / before * (dof + added) / dof
+        p = f_distribution.sf((before[1] / after[1] - 1) * dof / added, added, dof)
+        table.append((source, shares[0], shares[1], p, shares[2:][~np.isnan(regions).all(0)].mean()))
+    return pd.DataFrame(table, columns=EXPLAINED_COLUMNS)

@@ -17,13 +17,13 @@ from bids_brainode.io.names import own_uri
 from bids_brainode.io.participants import find_participants_file
 from bids_brainode.io.provenance import Job, write_provenance
 from bids_brainode.io.records import Record, read_records, usable_by_person
-from bids_brainode.io.stored import common_regions, read_scans
+from bids_brainode.io.stored import common_regions, read_runs
 from bids_brainode.io.summaries import Summary, publish_analysis, read_summaries, retire_analyses
 from bids_brainode.learning.devices import choose_device, with_cpu_fallback
-from bids_brainode.normative.folds import fold_of
-from bids_brainode.normative.people import Person
-from bids_brainode.normative.reference import Reference, load_reference
-from bids_brainode.normative.study import FEWEST_CONTROLS, StudyResult, analyse_study
+from bids_brainode.normative.covariates import Person
+from bids_brainode.normative.model import FEWEST_CONTROLS
+from bids_brainode.normative.reference import Reference, fold_of, load_reference
+from bids_brainode.normative.study import StudyResult, analyse_study
 from bids_brainode.settings import MODELS, Settings
 from bids_brainode.workflows.analyses import check_alike, possible_analyses, select_analyses
 from bids_brainode.workflows.cohort import NO_RESULTS, Cohort, assemble
@@ -137,7 +137,7 @@ def _fit(settings: Settings, analysis: Analysis, regions: Sequence[str], device:
             f"sub-{label}",
             cohort.groups[label],
             {name: cohort.values[label][name] for name in cohort.covariates},
-            partial(read_scans, settings.output_dir, analysis.usable[label]),
+            partial(read_runs, settings.output_dir, analysis.usable[label]),
             str(cohort.values[label]["site"]) if "site" in cohort.values[label] else None,
         )
         for label in cohort.scored

@@ -9,16 +9,16 @@ import numpy as np
 import pandas as pd
 
 from bids_brainode.errors import InputError
-from bids_brainode.hyperbrain.scoring import score_scan
+from bids_brainode.hyperbrain.detection import score_run
 from bids_brainode.io.names import own_uri
 from bids_brainode.io.records import Record
 from bids_brainode.io.scores import person_scores, write_hyperedges
 from bids_brainode.io.sidecars import sidecar
-from bids_brainode.io.stored import read_regions, read_scan, read_scans
+from bids_brainode.io.stored import read_regions, read_run, read_runs
 from bids_brainode.io.tables import write_table
-from bids_brainode.normative.people import Person
+from bids_brainode.normative.covariates import Person
+from bids_brainode.normative.model import FEWEST_CONTROLS_FOR_P, PersonScores, score_person
 from bids_brainode.normative.reference import Reference, check_compatible, load_reference
-from bids_brainode.normative.scoring import FEWEST_CONTROLS_FOR_P, PersonScores, score_person
 from bids_brainode.workflows.covariates import with_motion
 from bids_brainode.workflows.models import with_model
 from bids_brainode.workflows.tasks import Draft, Norms, preprocessing_of
@@ -34,9 +34,9 @@ def score(draft: Draft, record: Record) -> Record:
         whole = person_scores(scores.z, scores.p)
         record = replace(record, notes=[*record.notes, _floor(_reference(norms.folder, norms.checksum).controls)])
     else:
-        scan = read_scan(stage, record)
+        scan = read_run(stage, record)
         found, _ = with_model(
-            "hyperbrain", task.context, lambda model: score_scan(scan, model, seed=task.settings.random_seed)
+            "hyperbrain", task.context, lambda model: score_run(scan, model, seed=task.settings.random_seed)
         )
         members = [tuple(names[member] for member in group) for group in found.members]
         columns = {"onset": found.onsets, "duration": found.durations, "regions": members, "score": found.scores}
@@ -60,7 +60,7 @@ def against_reference(output: Path, records: Sequence[Record], norms: Norms) -> 
             f"The reference needs {', '.join(missing)}, which the participants table lacks for sub-{first.label}."
         )
     needed = {name: covariates[name] for name in reference.covariates}
-    return score_person(reference, Person(f"sub-{first.label}", "", needed, partial(read_scans, output, records)))
+    return score_person(reference, Person(f"sub-{first.label}", "", needed, partial(read_runs, output, records)))
 
 
 def _floor(controls: int) -> str:

@@ -14,12 +14,12 @@ from bids_brainode.io.files import fingerprint
 from bids_brainode.io.participants import Cell, group_labels, read_people
 from bids_brainode.io.records import Record, read_records
 from bids_brainode.io.sheets import column_name
-from bids_brainode.io.stored import read_scan
+from bids_brainode.io.stored import read_run
 from bids_brainode.learning.devices import choose_device, with_cpu_fallback
 from bids_brainode.learning.loop import Schedule
 from bids_brainode.learning.weights import BUNDLED
 from bids_brainode.settings import Settings
-from bids_brainode.signal.scan import Scan
+from bids_brainode.timeseries import TimeSeries
 from bids_brainode.workflows.messages import logger
 
 VALIDATION_SHARE = 0.2
@@ -64,10 +64,10 @@ def train_model(options: Training) -> Path:
     return destination
 
 
-def _claim(options: Training, scans: Sequence[Scan]) -> None:
+def _claim(options: Training, scans: Sequence[TimeSeries]) -> None:
     """A checkpoint holds only for the data and the starting point that it began with."""
     path = options.models / f"{options.model}.inputs.checkpoint"
-    data = [hashlib.sha256(scan.denoised.tobytes() + scan.signals.tobytes()).hexdigest() for scan in scans]
+    data = [hashlib.sha256(scan.values.tobytes()).hexdigest() for scan in scans]
     inputs = fingerprint([data, options.preset, options.from_bundled])
     if (
         len(list(options.models.glob(f"{options.model}.*checkpoint"))) > 1
@@ -80,8 +80,8 @@ def _claim(options: Training, scans: Sequence[Scan]) -> None:
     write_text(path, inputs)
 
 
-def _scans(options: Training, outputs: Sequence[Path]) -> list[Scan]:
-    scans = []
+def _scans(options: Training, outputs: Sequence[Path]) -> list[TimeSeries]:
+    scans, kind = [], "denoised" if options.model == "brainode" else "reconstructed"
     for output in outputs:
         records = [record for record in read_records(output) if record.status == "usable"]
         if not records:
@@ -94,7 +94,7 @@ def _scans(options: Training, outputs: Sequence[Path]) -> list[Scan]:
             records = [record for record in records if not record.quality["prefiltered"]]
         if not records:
             raise InputError(f"Every run of {output} arrived low-passed. BrainODE learns from unfiltered series only.")
-        scans += [read_scan(output, record) for record in records]
+        scans += [read_run(output, record, kind) for record in records]
     return scans
 
 
@@ -120,10 +120,12 @@ def _controls(options: Training, output: Path, records: Sequence[Record]) -> lis
     return [record for record in records if (record.entities.get("ses"), record.label) in controls]
 
 
-def _split(options: Training, scans: list[Scan], validation: list[Scan]) -> tuple[list[Scan], list[Scan]]:
-    people = sorted({scan.person for scan in scans})
+def _split(
+    options: Training, scans: list[TimeSeries], validation: list[TimeSeries]
+) -> tuple[list[TimeSeries], list[TimeSeries]]:
+    people = sorted({scan.participant for scan in scans})
     if validation:
-        if shared := sorted({scan.person for scan in validation} & set(people)):
+        if shared := sorted({scan.participant for scan in validation} & set(people)):
             raise UsageError(
                 f"{shared[0]} is in both the training and the validation outputs. Keep each person to one."
             )
@@ -132,4 +134,6 @@ def _split(options: Training, scans: list[Scan], validation: list[Scan]) -> tupl
         raise InputError("Training needs at least two people, so that one can be held out for validation.")
     count = max(1, round(VALIDATION_SHARE * len(people)))
     held_out = set(np.random.default_rng(options.random_seed).choice(people, count, replace=False))
-    return [scan for scan in scans if scan.person not in held_out], [scan for scan in scans if scan.person in held_out]
+    return [scan for scan in scans if scan.participant not in held_out], [
+        scan for scan in scans if scan.participant in held_out
+    ]

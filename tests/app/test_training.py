@@ -47,6 +47,6 @@ def test_hyperbrain_gets_controls_only_and_nobody_twice(output, tmp_path, monkey
     monkeypatch.setattr(hyperbrain_training, "train", lambda *sets, **_: given.extend(sets[:2]))
     command = ["hyperbrain", str(output), "--models", str(tmp_path / "models")]
     assert train.main(command) == 0
-    assert sorted(scan.person for scans in given for scan in scans) == ["sub-0", "sub-2", "sub-3"]
+    assert sorted(scan.participant for scans in given for scan in scans) == ["sub-0", "sub-2", "sub-3"]
     assert list(map(len, given)) == [2, 1]
     assert train.main([*command, "--validation", str(output)]) == 2

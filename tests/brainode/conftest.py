@@ -1,8 +1,9 @@
 import numpy as np
+import pandas as pd
 import pytest
 from scipy.signal import lfilter
 
-from bids_brainode.signal.scan import Scan
+from bids_brainode.timeseries import TimeSeries
 
 
 @pytest.fixture(scope="session")
@@ -23,4 +24,5 @@ def simulate():
 def scans(simulate):
     runs = [simulate(70, 12, seed=seed) for seed in range(4)]
     centres = np.random.default_rng(0).uniform(-30, 30, (12, 3))
-    return [Scan(str(n), x, times, x, times, np.ones(len(times)), centres) for n, (x, times) in enumerate(runs)]
+    regions = pd.DataFrame(centres, columns=list("xyz")).assign(region=range(12))
+    return [TimeSeries.from_array(x, times=t, regions=regions, participant=str(n)) for n, (x, t) in enumerate(runs)]

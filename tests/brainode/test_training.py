@@ -29,7 +29,7 @@ def train(scans, folder, preset="default", start_from=None, epochs=2):
 
 
 def predict(model, scan):
-    parts = split_run(scan.denoised, scan.acquired, scan.acquired[:-1:9] + 0.7, scan.coordinates, CPU)
+    parts = split_run(scan.values, scan.times, scan.times[:-1:9] + 0.7, scan.coordinates, CPU)
     return model(model.gather(*next(parts)[:2]))
 
 
@@ -87,11 +87,11 @@ def test_an_interrupted_training_ends_where_a_whole_one_does(scans, tmp_path, mo
 
 
 def test_fine_tuning_starts_from_the_given_weights_and_takes_censored_runs(scans, tmp_path):
-    censored = [replace(scan, denoised=scan.denoised.copy(), coordinates=None) for scan in scans]
+    censored = [replace(scan, values=scan.values.copy(), regions=scan.regions.assign(x=np.nan)) for scan in scans]
     for scan in censored:
-        scan.denoised[20:26], scan.denoised[:, 0] = np.nan, np.nan
+        scan.values[20:26], scan.values[:, 0] = np.nan, np.nan
     tuned = load_model(train(censored, tmp_path, start_from=WEIGHTS, epochs=1), CPU)
-    run = censored[0].denoised[:, 1:], scans[0].times, scans[0].times[20:26]
+    run = censored[0].values[:, 1:], scans[0].times, scans[0].times[20:26]
     np.testing.assert_allclose(reconstruct(*run, model=tuned).mean, reconstruct(*run).mean, atol=0.3)
 
 
@@ -101,9 +101,9 @@ def test_unusable_training_input_is_named(scans, tmp_path):
     with pytest.raises(InputError, match="from scratch"):
         train(scans, tmp_path, preset="paper", start_from=WEIGHTS)
     with pytest.raises(InputError, match="kept volumes"):
-        train([replace(scan, denoised=scan.denoised[:20]) for scan in scans], tmp_path)
+        train([replace(scan, values=scan.values[:20]) for scan in scans], tmp_path)
     with pytest.raises(InputError, match="varies"):
-        train([replace(scan, denoised=scan.denoised * 0) for scan in scans], tmp_path)
+        train([replace(scan, values=scan.values * 0) for scan in scans], tmp_path)
 
 
 def test_weights_of_another_shape_are_refused(tmp_path):

@@ -5,7 +5,7 @@ import torch
 from bids_brainode.hyperbrain.model import load_model
 from bids_brainode.learning.weights import BUNDLED
 from bids_brainode.signal.filtering import band_pass
-from bids_brainode.signal.scan import Scan
+from bids_brainode.timeseries import TimeSeries
 
 
 @pytest.fixture(scope="session")
@@ -17,8 +17,7 @@ def make_scan():
         networks = rng.standard_normal((volumes, 4))
         denoised = rng.standard_normal((volumes, regions)) + networks[:, 4 * np.arange(regions) // regions]
         denoised[during, list(shared)] += 2 * rng.standard_normal((volumes, 1))[during]
-        times = 2.0 * np.arange(volumes)
-        return Scan(f"sub-{seed}", denoised, times, band_pass(denoised, 2.0), times, np.ones(volumes))
+        return TimeSeries.from_array(band_pass(denoised, 2.0), 2.0, participant=f"sub-{seed}")
 
     return make
 

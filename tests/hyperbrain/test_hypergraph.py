@@ -5,13 +5,18 @@ import networkx
 import numpy as np
 import pytest
 
-from bids_brainode.hyperbrain.cliques import NOBODY, grow_cliques, mutual_graph
-from bids_brainode.hyperbrain.correlations import partial_correlations, pearson
+from bids_brainode.hyperbrain.anomalies import verified_negatives
 from bids_brainode.hyperbrain.design import PRESETS
-from bids_brainode.hyperbrain.hypergraph import build_hypergraphs
-from bids_brainode.hyperbrain.negatives import verified_negatives
-from bids_brainode.hyperbrain.traits import closeness
-from bids_brainode.hyperbrain.windows import window_lengths, window_starts
+from bids_brainode.hyperbrain.hypergraph import (
+    NOBODY,
+    build_hypergraphs,
+    closeness,
+    grow_cliques,
+    mutual_graph,
+    partial_correlations,
+    pearson,
+)
+from bids_brainode.hyperbrain.recording import window_lengths, window_starts
 
 
 def as_sets(members):
@@ -34,7 +39,7 @@ def test_the_papers_hyperedges_are_maximal_cliques_that_cover_every_link_of_a_tr
     assert graph.starts.tolist() == list(range(0, 121, 15))
     for window, start in enumerate(graph.starts):
         found = as_sets(graph.hyperedges.members[graph.hyperedges.windows == window])
-        cliques = networkx.find_cliques(papers_graph(scan.signals[start : start + 30]))
+        cliques = networkx.find_cliques(papers_graph(scan.values[start : start + 30]))
         expected = {frozenset(clique) for clique in cliques if len(clique) >= 3}
         assert len(found) == len(set(found)) > 0
         assert set(found) <= expected
@@ -54,7 +59,7 @@ def test_negative_correlations_never_link():
 
 
 def test_partial_correlation_is_that_of_the_residuals(make_scan):
-    signals = make_scan(regions=8).denoised
+    signals = make_scan(regions=8).values
     others = np.column_stack([signals[:, 2:], np.ones(len(signals))])
     residuals = signals[:, :2] - others @ np.linalg.lstsq(others, signals[:, :2])[0]
     partial, _ = partial_correlations(pearson(signals), ridge=0)
@@ -62,7 +67,7 @@ def test_partial_correlation_is_that_of_the_residuals(make_scan):
 
 
 def test_a_region_that_is_flat_in_a_window_correlates_with_nothing(make_scan):
-    signals = make_scan(regions=5).signals.copy()
+    signals = make_scan(regions=5).values.copy()
     signals[:, 2] = 0.1
     assert not pearson(signals)[2].any()
 
@@ -88,7 +93,7 @@ def test_mostly_reconstructed_windows_are_dropped():
 def test_negatives_keep_half_and_are_a_clique_in_no_window(make_scan):
     scan = make_scan(regions=80)
     (graph,) = build_hypergraphs(scan, PRESETS["paper"])
-    windows = [papers_graph(scan.signals[start : start + graph.length]) for start in graph.starts]
+    windows = [papers_graph(scan.values[start : start + graph.length]) for start in graph.starts]
     rng, dropped = np.random.default_rng(0), 0
     for row, real in enumerate(as_sets(graph.hyperedges.members)):
         negative = verified_negatives(graph, graph.hyperedges[row : row + 1], rng)

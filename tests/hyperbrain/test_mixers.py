@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from bids_brainode.hyperbrain.mixers import MLPMixer, SetMixer, Time2Vec
+from bids_brainode.hyperbrain.model import MLPMixer, SetMixer, Time2Vec
 
 
 @pytest.fixture(autouse=True)

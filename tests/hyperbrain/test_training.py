@@ -8,13 +8,13 @@ from sklearn.metrics import roc_auc_score
 from bids_brainode.errors import InputError, UsageError
 from bids_brainode.hyperbrain import training
 from bids_brainode.hyperbrain.design import PRESETS
-from bids_brainode.hyperbrain.examples import ExampleSource
+from bids_brainode.hyperbrain.detection import score_run
 from bids_brainode.hyperbrain.model import load_model
-from bids_brainode.hyperbrain.scoring import score_scan
+from bids_brainode.hyperbrain.training import ExampleSource
 from bids_brainode.learning.loop import Schedule
 from bids_brainode.learning.weights import BUNDLED
 from bids_brainode.signal.filtering import band_pass
-from bids_brainode.signal.scan import Scan
+from bids_brainode.timeseries import TimeSeries
 
 CPU = torch.device("cpu")
 
@@ -45,7 +45,7 @@ def test_each_preset_learns_to_find_its_anomalies_in_new_people(make_scan, tmp_p
     model = load_model(train([make_scan(seed) for seed in range(5)], tmp_path, preset=preset), CPU)
     assert model.design == PRESETS[preset]
     assert auc(model, [make_scan(seed) for seed in range(5, 8)]) > least
-    assert np.isfinite(score_scan(make_scan(8), model, seed=0).regions).all()
+    assert np.isfinite(score_run(make_scan(8), model, seed=0).regions).all()
 
 
 def test_the_paper_preset_reaches_the_papers_auc_on_real_controls(shared_data, tmp_path):
@@ -55,8 +55,8 @@ def test_the_paper_preset_reaches_the_papers_auc_on_real_controls(shared_data, t
         for split, runs in scans.items():
             for person in people[(people["group"] == "control") & (people["split"] == split)][::8]:
                 denoised = series[person["participant_id"]].astype(float)
-                times, signals = person["tr"] * np.arange(len(denoised)), band_pass(denoised, person["tr"])
-                runs.append(Scan(person["participant_id"], denoised, times, signals, times, np.ones(len(times))))
+                signals = band_pass(denoised, person["tr"])
+                runs.append(TimeSeries.from_array(signals, person["tr"], participant=person["participant_id"]))
     model = load_model(train(scans["train"], tmp_path, preset="paper", epochs=2), CPU)
     assert auc(model, scans["validation"]) > 0.94
 
@@ -86,7 +86,9 @@ def test_training_from_the_bundled_weights_stays_near_them(make_scan, bundled, t
 
 def test_nobody_is_in_both_stages(make_scan):
     scans = [make_scan(seed % 8, volumes=10) for seed in range(16)]
-    first, later = ({scan.person for scan in part} for part in training.split_people(scans, np.random.default_rng(0)))
+    first, later = (
+        {scan.participant for scan in part} for part in training.split_people(scans, np.random.default_rng(0))
+    )
     assert (len(first), len(later), first & later) == (6, 2, set())
 
 

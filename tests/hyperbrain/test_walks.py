@@ -5,11 +5,9 @@ import pytest
 import torch
 from scipy.stats import chisquare
 
-from bids_brainode.hyperbrain.anonymity import anonymous_walks
-from bids_brainode.hyperbrain.cliques import NOBODY
 from bids_brainode.hyperbrain.design import PRESETS
-from bids_brainode.hyperbrain.hypergraph import Hyperedges, Hypergraph
-from bids_brainode.hyperbrain.walks import DEAD_END, WalkSampler
+from bids_brainode.hyperbrain.hypergraph import NOBODY, Hyperedges, Hypergraph
+from bids_brainode.hyperbrain.walks import DEAD_END, WalkSampler, anonymous_walks
 
 # Each hyperedge's window and members. They overlap in one, two or three regions, and one set recurs.
 EDGES = [

@@ -1,13 +1,15 @@
 """Made-up studies: a few networks, mixed TRs, and patients in whom five regions share a signal."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
 
-from bids_brainode.normative.people import Person
+from bids_brainode.normative.covariates import Person
 from bids_brainode.normative.study import analyse_study
 from bids_brainode.signal.filtering import band_pass
-from bids_brainode.signal.scan import Scan
+from bids_brainode.timeseries import TimeSeries
 
 
 class Maker:
@@ -23,8 +25,8 @@ class Maker:
         signals[:, lost] = rng.normal(size=(len(times), len(lost)))
         measured = (times < filled[0]) | (times >= filled[1])
         filtered = band_pass(signals * measured[:, None], tr)
-        signals[~measured] = signals[:, missing] = filtered[:, missing] = np.nan
-        return Scan("", signals, times, filtered, times, measured.astype(float))
+        filtered[:, missing] = np.nan
+        return replace(TimeSeries.from_array(filtered, tr, regions=self.regions), measured=measured.astype(float))
 
     def person(self, number, group="control", site="A", runs=1, **options):
         rng = np.random.default_rng(number)

@@ -5,13 +5,13 @@ import pytest
 import torch
 from scipy.linalg import orth
 
-from bids_brainode.normative.anomalies import plant_anomalies
-from bids_brainode.normative.conditional import MOST_OWN_WEIGHT, RIDGE, find_residuals
-from bids_brainode.normative.evidence import grow_hyperedges
-from bids_brainode.normative.recording import pool_scans, standardise, windows_by_length
-from bids_brainode.normative.scorer import fixed_rule, train_scorer
+from bids_brainode.hyperbrain.anomalies import simulate_anomalies
+from bids_brainode.hyperbrain.controls import MOST_OWN_WEIGHT, RIDGE, find_residuals
+from bids_brainode.hyperbrain.features import grow_hyperedges
+from bids_brainode.hyperbrain.model import fixed_rule, train_region_network
+from bids_brainode.hyperbrain.recording import pool_runs, standardise, windows_by_length
 from bids_brainode.signal.filtering import band_pass
-from bids_brainode.signal.scan import Scan
+from bids_brainode.timeseries import TimeSeries
 
 
 @pytest.mark.parametrize("samples", [20, 80])
@@ -35,7 +35,7 @@ def test_growth_finds_a_planted_clique_and_sums_its_pairs():
 
 def test_windows_have_several_lengths_and_stay_within_a_run(make):
     rng = np.random.default_rng(0)
-    recording = pool_scans("", [make.scan(rng, tr=0.5), make.scan(rng, tr=3.0)], np.ones(50, bool))
+    recording = pool_runs("", [make.scan(rng, tr=0.5), make.scan(rng, tr=3.0)], np.ones(50, bool))
     windows = windows_by_length(recording)
     assert list(windows) == pytest.approx([100, 160, 256, np.inf])
     for seconds, spans in windows.items():
@@ -49,9 +49,8 @@ def test_simulated_anomalies_avoid_what_was_regressed_out():
     nuisance = orth(band_pass(rng.normal(size=(150, 10)), 2.0))
     signals = band_pass(rng.normal(size=(150, 200)), 2.0)
     signals -= nuisance @ (nuisance.T @ signals)
-    times = 2.0 * np.arange(150)
-    recording = pool_scans("", [Scan("", signals, times, signals, times, np.ones(150))], np.ones(200, bool))
-    planted, directions = plant_anomalies(recording, np.eye(200), rng)
+    recording = pool_runs("", [TimeSeries.from_array(signals, 2.0)], np.ones(200, bool))
+    planted, directions = simulate_anomalies(recording, np.eye(200), rng)
     change = planted.signals - recording.signals
     np.testing.assert_array_equal(np.abs(change).max(0) > 1e-3, directions != 0)
     # Unprojected, a fifth of the change would lie there.
@@ -66,7 +65,9 @@ def test_the_scorer_learns_what_the_fixed_rule_cannot_see(device):
     directions = rng.choice([-1, 0, 1], 8000, p=[0.05, 0.9, 0.05])
     features = rng.normal(size=(8000, 6)).astype(np.float32)
     features[:, 4] += 4 * directions
-    scores, leanings = train_scorer(features[:6000], directions[:6000], rng, torch.device(device))(features[6000:])
+    scores, leanings = train_region_network(features[:6000], directions[:6000], rng, torch.device(device))(
+        features[6000:]
+    )
     altered = directions[6000:] != 0
     assert (scores[altered] > np.quantile(scores[~altered], 0.9)).mean() > 0.85
     assert (np.sign(leanings) == directions[6000:])[altered].mean() > 0.95

@@ -7,10 +7,10 @@ import pandas as pd
 import pytest
 
 from bids_brainode.errors import InputError
-from bids_brainode.normative.people import Person
+from bids_brainode.normative.covariates import Person
+from bids_brainode.normative.model import score_person
 from bids_brainode.normative.reference import check_compatible, load_reference, save_reference
-from bids_brainode.normative.scoring import score_person
-from bids_brainode.signal.scan import Scan
+from bids_brainode.timeseries import TimeSeries
 
 
 @pytest.fixture
@@ -105,8 +105,7 @@ def test_a_reference_of_format_1_still_gives_the_scores_that_it_gave():
     # If this fails, saved references have changed their meaning. Do not regenerate the files: raise FORMAT_VERSION.
     folder = Path(__file__).parent / "format_1"
     signals = pd.read_csv(folder / "person.tsv", sep="\t").to_numpy()
-    times = 2.0 * np.arange(len(signals))
-    scan = Scan("sub-new", signals, times, signals, times, np.ones(len(times)))
+    scan = TimeSeries.from_array(signals, 2.0)
     scores = score_person(load_reference(folder), Person("sub-new", "", {"site": "A", "age": 30.0}, lambda: [scan]))
     expected = json.loads((folder / "scores.json").read_text())
     assert [scores.z, *scores.regions.z] == pytest.approx(expected["z"], abs=0.02)

@@ -3,7 +3,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from bids_brainode.normative.scoring import score_person
+from bids_brainode.normative.model import score_person
 
 
 @pytest.fixture
@@ -23,7 +23,7 @@ def test_new_controls_are_calibrated_whatever_their_amount_of_data(score, option
 def test_a_transient_coactivation_is_placed_in_its_run_and_time(study, make):
     rng = np.random.default_rng(0)
     scans = [make.scan(rng), make.scan(rng, shared=2.0, during=(200, 360))]
-    best = score_person(study.reference, replace(make.person(200), load_scans=lambda: scans)).hyperedges.iloc[0]
+    best = score_person(study.reference, replace(make.person(200), load_runs=lambda: scans)).hyperedges.iloc[0]
     assert set(best.regions) == set(np.take(make.regions, make.planted))
     assert (best.run, best.direction) == (1, "too much")
     assert best.p < 0.05
@@ -44,16 +44,16 @@ def test_a_change_in_every_region_is_found(score):
 
 def test_a_mostly_reconstructed_stretch_yields_no_hyperedge(study, make):
     person = make.person(203, shared=3.0, during=(0, 150))
-    [scan] = person.load_scans()
+    [scan] = person.load_runs()
     assert score_person(study.reference, person).hyperedges.query("onset + duration < 290").size
     filled = replace(scan, measured=(scan.times >= 150).astype(float))
-    hyperedges = score_person(study.reference, replace(person, load_scans=lambda: [filled])).hyperedges
+    hyperedges = score_person(study.reference, replace(person, load_runs=lambda: [filled])).hyperedges
     assert (hyperedges.onset + hyperedges.duration / 2 >= 150).all()
 
 
 def test_the_signals_units_do_not_matter(study, people):
-    [scan] = people[1].load_scans()
-    rescaled = replace(scan, signals=scan.signals * np.geomspace(1e-3, 1e3, 50) + 100)
+    [scan] = people[1].load_runs()
+    rescaled = replace(scan, values=scan.values * np.geomspace(1e-3, 1e3, 50) + 100)
     expected = score_person(study.reference, people[1]).regions.z
-    found = score_person(study.reference, replace(people[1], load_scans=lambda: [rescaled])).regions.z
+    found = score_person(study.reference, replace(people[1], load_runs=lambda: [rescaled])).regions.z
     np.testing.assert_allclose(found, expected, atol=1e-2)

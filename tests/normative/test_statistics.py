@@ -3,11 +3,10 @@ import pandas as pd
 import pytest
 from scipy import stats
 
+from bids_brainode.normative.calibration import add_site, as_null, fit_regression, p_value, z_score
 from bids_brainode.normative.contrasts import contrast, indicators
-from bids_brainode.normative.design import INTERCEPT
-from bids_brainode.normative.explained import explain
-from bids_brainode.normative.nulls import as_null, p_value, z_score
-from bids_brainode.normative.regression import add_site, fit_regression
+from bids_brainode.normative.covariates import INTERCEPT
+from bids_brainode.normative.study import explain
 
 
 def test_p_is_the_rank_and_a_member_is_set_against_the_others():

@@ -5,8 +5,8 @@ import pytest
 from safetensors.numpy import load_file
 
 from bids_brainode.errors import InputError
+from bids_brainode.normative.model import score_person
 from bids_brainode.normative.reference import save_reference
-from bids_brainode.normative.scoring import score_person
 
 
 def test_patients_and_their_planted_regions_are_found(study, make):
@@ -45,7 +45,7 @@ def test_the_amount_of_data_is_recorded(study):
 
 
 def test_a_detector_never_sees_the_people_it_scores(make, people, tmp_path):
-    other_data = replace(people[0], load_scans=people[45].load_scans)
+    other_data = replace(people[0], load_runs=people[45].load_runs)
     stored = []
     for name, first in {"before": people[0], "after": other_data}.items():
         reference = make.analyse([first, *people[1:4]], learn=True).reference

@@ -10,9 +10,17 @@ from dataclasses import dataclass
 import numpy as np
 
 from bids_brainode.arrays import Floats, Integers
-from bids_brainode.normative.conditional import PRECISION_LOST, VARIANCE, Residuals
-from bids_brainode.normative.recording import Recording, windows_by_length
-from bids_brainode.normative.typical import Typical, among, centre_and_spread, relative, unit_size
+from bids_brainode.hyperbrain.controls import (
+    PRECISION_LOST,
+    VARIANCE,
+    ControlStatistics,
+    Residuals,
+    among,
+    centre_and_spread,
+    relative,
+    unit_size,
+)
+from bids_brainode.hyperbrain.recording import SHORTEST_WINDOW, Recording, windows_by_length
 
 PARTNERS = np.array([1, 2, 3, 5, 9, 19])
 EXPECTED_PARTNERS = 3
@@ -36,7 +44,7 @@ class Evidence:
     partners : (windows, regions, most partners)
         Each seed's extra hyperedge, in the order of growth.
     expected_partners : (regions, EXPECTED_PARTNERS)
-    traits : (regions, traits)
+    features : (regions, features)
         Standardised against the controls.
     """
 
@@ -45,7 +53,7 @@ class Evidence:
     statistics: Floats
     partners: Integers
     expected_partners: Integers
-    traits: Floats
+    features: Floats
 
     @property
     def extra(self) -> Floats:
@@ -82,13 +90,13 @@ def grow_hyperedges(edges: Floats, steps: int) -> tuple[Integers, Floats]:
     return np.transpose(partners), np.cumsum(gains, axis=0).T
 
 
-def gather_evidence(recording: Recording, residuals: Residuals, typical: Typical) -> Evidence:
+def gather_evidence(recording: Recording, residuals: Residuals, typical: ControlStatistics) -> Evidence:
     """Scan the whole recording and its windows."""
     covered = recording.covered
     expected_partners = np.argsort(-residuals.expected, axis=1, kind="stable")[:, :EXPECTED_PARTNERS]
-    traits = relative((relative(residuals.traits) - typical.trait_mean[covered]) / typical.trait_spread[covered])
-    variance_unit = centre_and_spread(residuals.traits[:, VARIANCE])[1] * typical.trait_spread[covered, VARIANCE]
-    edge_unit = float(np.linalg.norm(residuals.edges)) / len(traits)
+    features = relative((relative(residuals.features) - typical.trait_mean[covered]) / typical.trait_spread[covered])
+    variance_unit = centre_and_spread(residuals.features[:, VARIANCE])[1] * typical.trait_spread[covered, VARIANCE]
+    edge_unit = float(np.linalg.norm(residuals.edges)) / len(features)
     edge_weight = 1 / among(typical.edge_spread, covered)
     np.fill_diagonal(edge_weight, 0)
     # The whole recording's edges, less the part that each window replaces with its own.
@@ -99,7 +107,7 @@ def gather_evidence(recording: Recording, residuals: Residuals, typical: Typical
     def scan(window: slice) -> tuple[Integers, Floats]:
         inside = residuals.innovations[window]
         edges = unit_size((steady + inside.T @ inside * (len(energy) / len(inside))) * edge_weight)
-        unpredicted = traits[:, PRECISION_LOST] + np.log(energy[window].mean(0) / energy.mean(0)) / variance_unit
+        unpredicted = features[:, PRECISION_LOST] + np.log(energy[window].mean(0) / energy.mean(0)) / variance_unit
         return _window_statistics(edges, relative(unpredicted), expected_partners)
 
     by_length = {0.0: [slice(0, len(energy))]} | windows_by_length(recording)
@@ -108,10 +116,10 @@ def gather_evidence(recording: Recording, residuals: Residuals, typical: Typical
     for windows in by_length.values():
         found, values = zip(*map(scan, windows), strict=True)
         partners.extend(found)
-        statistics.append(relative(np.concatenate(values)).reshape(len(windows), len(traits), -1))
+        statistics.append(relative(np.concatenate(values)).reshape(len(windows), len(features), -1))
     windows = [window for windows in by_length.values() for window in windows]
     lengths = np.repeat(list(by_length), [len(each) for each in statistics])
-    return Evidence(windows, lengths, np.concatenate(statistics), np.array(partners), expected_partners, traits)
+    return Evidence(windows, lengths, np.concatenate(statistics), np.array(partners), expected_partners, features)
 
 
 def _window_statistics(edges: Floats, unpredicted: Floats, expected_partners: Integers) -> tuple[Integers, Floats]:
@@ -126,3 +134,26 @@ def _window_statistics(edges: Floats, unpredicted: Floats, expected_partners: In
     absence = unpredicted + 0.5 * disorder + 0.25 * lost
     others = [absence, lost, disorder, triangles, -edges.min(1)]
     return partners, np.column_stack([groups[:, last], ties[:, last], *others])
+
+
+def region_features(evidence: Evidence) -> Floats:
+    """(regions, features). The first two are the fixed rule.
+
+    Its score is a soft maximum of the best extra and the best missing hyperedge, and its direction their difference.
+    """
+    statistics, partners = evidence.statistics, evidence.partners
+    is_short = evidence.lengths == SHORTEST_WINDOW
+    short = statistics[is_short] if is_short.any() else statistics
+    scanned = [statistics[0], relative(short.max(0)), relative(statistics[~is_short].max(0))]
+    # Pairs are too noisy to count alone.
+    extra = evidence.extra[..., 1:].max(2)
+    verdicts = relative(np.column_stack([extra.max(0), evidence.absence.max(0)]))
+
+    # A region next to an anomaly is predicted badly too. Its partners' evidence lets the scorer tell them apart.
+    best, seeds = extra.argmax(0), np.arange(len(verdicts))
+    members = partners[best, seeds, :3]
+    chosen_back = (partners[best[:, None], members, :5] == seeds[:, None, None]).any(2).mean(1)
+    expected = verdicts[evidence.expected_partners]
+    context = [verdicts[members].mean(1), expected.max(1), expected.mean(1), chosen_back]
+    rule = [np.logaddexp(*verdicts.T), np.subtract(*verdicts.T)]
+    return np.column_stack([*rule, verdicts, evidence.features, *scanned, *context]).astype(np.float32)

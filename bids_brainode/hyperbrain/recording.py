@@ -1,5 +1,6 @@
 """A person's runs, standardised and laid end to end, and the windows that are scanned in them."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -8,7 +9,8 @@ import numpy as np
 
 from bids_brainode.arrays import Floats, Integers, Mask
 from bids_brainode.errors import InputError
-from bids_brainode.signal.scan import Scan
+from bids_brainode.hyperbrain.design import Design
+from bids_brainode.timeseries import TimeSeries
 
 # Faster series are averaged down towards this step, which loses nothing of the BOLD band.
 STEP_SECONDS = 2.0
@@ -66,18 +68,18 @@ def standardise(signals: Floats) -> Floats:
     return centred / np.where(spread > 0, spread, 1)
 
 
-def pool_scans(name: str, scans: Sequence[Scan], wanted: Mask) -> Recording:
+def pool_runs(name: str, scans: Sequence[TimeSeries], wanted: Mask) -> Recording:
     """Pool the runs of the person called `name`, in those of the `wanted` (regions,) that they cover."""
     if not scans:
         raise InputError(f"{name} has no run to score. Leave them out of the study.")
     covered = wanted.copy()
     for scan in scans:
-        samples, width = scan.signals.shape
+        samples, width = scan.values.shape
         if width != len(wanted):
             raise InputError(f"A run of {name} has {width} regions, not {len(wanted)}. Use one atlas for everyone.")
         if samples < FEWEST_SAMPLES or not scan.measured.any():
             raise InputError(f"A run of {name} has too little data to score ({samples} samples). Raise --min-time.")
-        covered &= np.isfinite(scan.signals).all(0) & (scan.signals != scan.signals[0]).any(0)
+        covered &= np.isfinite(scan.values).all(0) & (scan.values != scan.values[0]).any(0)
     if covered.sum() < FEWEST_REGIONS:
         raise InputError(
             f"Only {covered.sum()} regions are covered in all runs of {name}. Leave them out of the study."
@@ -87,12 +89,12 @@ def pool_scans(name: str, scans: Sequence[Scan], wanted: Mask) -> Recording:
     return Recording(signals, covered, run, onsets, durations, measured)
 
 
-def _coarsen(scan: Scan, covered: Mask, number: int) -> tuple[Floats, Integers, Floats, Floats, Floats]:
+def _coarsen(scan: TimeSeries, covered: Mask, number: int) -> tuple[Floats, Integers, Floats, Floats, Floats]:
     samples = len(scan.times)
     step = float(scan.times[-1] - scan.times[0]) / (samples - 1)
     starts = np.arange(0, samples, max(1, int(STEP_SECONDS / step + 1e-6)))
     counts = np.diff(starts, append=samples)
-    signals = np.add.reduceat(np.where(covered, scan.signals, 0.0), starts) / counts[:, None]
+    signals = np.add.reduceat(np.where(covered, scan.values, 0.0), starts) / counts[:, None]
     measured = np.add.reduceat(scan.measured.astype(float), starts) / counts
     run = np.full(len(starts), number)
     return standardise(signals).astype(np.float32), run, scan.times[starts], counts * step, measured
@@ -120,3 +122,22 @@ def windows_by_length(recording: Recording) -> dict[float, list[slice]]:
         for seconds, spans in windows.items()
     }
     return {seconds: spans for seconds, spans in usable.items() if spans}
+
+
+MIN_SAMPLES = 8
+
+
+def window_lengths(samples: int, tr: float, design: Design) -> list[int]:
+    """The distinct lengths in samples. One that the run could hold only once becomes the whole run."""
+    shortest = max(MIN_SAMPLES, math.ceil(2 * samples / (design.max_windows + 1)))
+    lengths = {max(shortest, math.ceil(round(seconds / tr, 3))) for seconds in design.window_seconds}
+    if design.whole_run:
+        lengths.add(samples)
+    return sorted({length if samples > 1.25 * length else samples for length in lengths})
+
+
+def window_starts(measured: Floats, length: int) -> Integers:
+    """Spread half-overlapping windows from end to end, and drop those that are mostly reconstructed."""
+    slack = len(measured) - length
+    starts = np.linspace(0, slack, round(2 * slack / length) + 1).round().astype(int)
+    return starts[[measured[start : start + length].mean() >= LEAST_MEASURED for start in starts]]

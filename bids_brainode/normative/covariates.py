@@ -1,14 +1,43 @@
-"""Turn covariates and amounts of data into the rows of a regression."""
+"""People, and how their covariates and amounts of data become the rows of a regression."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from bids_brainode.arrays import Floats
 from bids_brainode.errors import InputError
-from bids_brainode.normative.people import MOTION, SITE, Person
-from bids_brainode.normative.recording import Amount
+from bids_brainode.hyperbrain.recording import Amount
+from bids_brainode.timeseries import TimeSeries
+
+SITE = "site"
+MOTION = "mean_fd"
+
+
+@dataclass(frozen=True)
+class Person:
+    """One participant. Their runs are pooled.
+
+    Attributes
+    ----------
+    name
+        Unique in a study. It also picks the person's fold, so spell it alike at both levels.
+    group
+        The label in the group column.
+    covariates
+        A string is a category, and the one named `site` is the site. `mean_fd` counts as motion.
+    load_runs
+        Reads the runs. It is called several times, so that a study never has to fit in memory.
+    site
+        For when the site is no covariate: contrasts still compare people within their sites.
+    """
+
+    name: str
+    group: str
+    covariates: Mapping[str, float | str]
+    load_runs: Callable[[], Sequence[TimeSeries]]
+    site: str | None = None
+
 
 INTERCEPT = "(intercept)"
 AMOUNTS = ("(seconds kept)", "(share filled)", "(runs)")
@@ -18,7 +47,7 @@ MOST_UNSHARED_LEVELS = 10
 
 
 @dataclass(frozen=True)
-class Design:
+class Coding:
     """How to code a person.
 
     Attributes
@@ -69,7 +98,7 @@ def amount_terms(amount: Amount) -> Floats:
     return np.array([np.log(amount.seconds_kept), amount.share_filled, np.log(amount.runs)])
 
 
-def fit_design(people: Sequence[Person]) -> Design:
+def fit_design(people: Sequence[Person]) -> Coding:
     """Describe the covariates of a study. A level that only patients have gets a column, and so a wider null."""
     numbers, levels = {}, {}
     for name in sorted({name for person in people for name in person.covariates}):
@@ -83,7 +112,7 @@ def fit_design(people: Sequence[Person]) -> Design:
         else:
             values = np.sort([_number(person, name) for person in people])
             numbers[name] = [float(values.mean()), float(values.std()) if np.ptp(values) else 1.0]
-    return Design([0.0] * len(AMOUNTS), numbers, levels)
+    return Coding([0.0] * len(AMOUNTS), numbers, levels)
 
 
 def level_of(person: Person, name: str) -> str:

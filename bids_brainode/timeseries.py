@@ -1,0 +1,146 @@
+"""`TimeSeries`: one run's region signals, as every step takes and returns them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+
+from bids_brainode.arrays import Floats, Mask
+from bids_brainode.errors import InputError
+
+PLAUSIBLE_TR = (0.05, 30.0)
+REGION_COLUMNS = {"network": None, "hemisphere": None, "x": np.nan, "y": np.nan, "z": np.nan}
+
+
+@dataclass(frozen=True)
+class Quality:
+    """A run's quality figures, as in the QC table. Each step adds its own, and the others are None."""
+
+    volumes: int | None = None
+    tr: float | None = None
+    volumes_flagged: int | None = None
+    seconds_kept: float | None = None
+    mean_fd: float | None = None
+    regressors: int | None = None
+    dof: float | None = None
+    regions: int | None = None
+    regions_lost: int | None = None
+    prefiltered: bool | None = None
+    share_reconstructed: float | None = None
+    selfcheck_brainode: float | None = None
+    selfcheck_mean: float | None = None
+    selfcheck_linear: float | None = None
+    selfcheck_spline: float | None = None
+    selfcheck_coverage90: float | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class TimeSeries:
+    """One run's region signals. Make one with `from_array`.
+
+    Attributes
+    ----------
+    values : (samples, regions)
+        NaN where censored or missing, and throughout a region that is not covered.
+    times : (samples,)
+        In seconds.
+    tr
+        The step between samples, in seconds; for irregular times, its median.
+    regions
+        A row per region: `region` (its name), `network`, `hemisphere` (L or R), and its centre `x`, `y`, `z` in MNI
+        millimetres. What is unknown is missing.
+    measured : (samples,)
+        The share of each sample that was measured: 0 where it is censored, or was filled in.
+    participant
+        Whose run it is.
+    """
+
+    values: Floats
+    times: Floats
+    tr: float
+    regions: pd.DataFrame
+    measured: Floats
+    participant: str = ""
+    quality: Quality = field(default_factory=Quality)
+
+    @classmethod
+    def from_array(
+        cls,
+        values: ArrayLike | pd.DataFrame,
+        tr: float | None = None,
+        *,
+        times: ArrayLike | None = None,
+        regions: Sequence[str] | pd.DataFrame | None = None,
+        participant: str = "",
+    ) -> "TimeSeries":
+        """Wrap (samples, regions) `values`, with NaN for what is missing. A data frame's columns name the regions.
+
+        Give the `tr`, or each sample's `times`, in seconds.
+        """
+        array = as_floats(values, "The series")
+        if array.ndim != 2 or min(array.shape) < 2:
+            raise InputError(f"The series have shape {array.shape}. Give (samples, regions), at least 2 of each.")
+        if np.isinf(array).any():
+            raise InputError("The series hold an infinite value. Mark a missing sample with NaN.")
+        if tr is None and times is None:
+            raise InputError("The series need a tr, or each sample's times, in seconds.")
+        clock = np.arange(len(array)) * (tr or 0.0) if times is None else as_floats(times, "times")
+        if clock.shape != array.shape[:1] or not (np.diff(clock) > 0).all():
+            raise InputError(f"Give a positive tr, or {len(array)} times that rise from each sample to the next.")
+        step = round(float(np.median(np.diff(clock))), 9) if tr is None else float(tr)
+        if not PLAUSIBLE_TR[0] <= step <= PLAUSIBLE_TR[1]:
+            raise InputError(f"The TR is {step:g}. Give it in seconds.")
+        if regions is None:
+            regions = values.columns if isinstance(values, pd.DataFrame) else range(1, array.shape[1] + 1)
+        table = region_table(regions)
+        if len(table) != array.shape[1]:
+            raise InputError(f"The series have {array.shape[1]} columns, but there are {len(table)} regions.")
+        present = ~np.isnan(array)
+        measured = present.sum(1) / max(present.any(0).sum(), 1)
+        return cls(array, clock, step, table, measured, participant)
+
+    @property
+    def names(self) -> list[str]:
+        return list(self.regions["region"])
+
+    @property
+    def censored(self) -> Mask:
+        """The samples that have no value in any region."""
+        return np.asarray(np.isnan(self.values).all(1))
+
+    @property
+    def covered(self) -> Mask:
+        """The regions that have any value."""
+        return ~np.asarray(np.isnan(self.values).all(0))
+
+    @property
+    def coordinates(self) -> Floats | None:
+        """The (regions, 3) centres, or None unless every covered region has one."""
+        centres = self.regions[["x", "y", "z"]].to_numpy(float)
+        return None if np.isnan(centres[self.covered]).any() else np.nan_to_num(centres)
+
+    def with_quality(self, **figures: object) -> "TimeSeries":
+        return replace(self, quality=replace(self.quality, **figures))  # type: ignore[arg-type]
+
+    def to_frame(self) -> pd.DataFrame:
+        """The values, with the times as the index and a column per region."""
+        return pd.DataFrame(self.values, pd.Index(self.times, name="time"), self.names)
+
+
+def region_table(regions: Sequence[object] | pd.DataFrame) -> pd.DataFrame:
+    """Names, or a table with `region` (or `name`), as a table that has every one of `REGION_COLUMNS`."""
+    table = regions if isinstance(regions, pd.DataFrame) else pd.DataFrame({"region": list(regions)})
+    table = table if "region" in table else table.rename(columns={"name": "region"})
+    if "region" not in table or table["region"].isna().any() or table["region"].duplicated().any():
+        raise InputError("Each region needs a name of its own, in a column named region or name.")
+    absent = {name: blank for name, blank in REGION_COLUMNS.items() if name not in table}
+    return table.assign(region=table["region"].astype(str), **absent).reset_index(drop=True)
+
+
+def as_floats(values: ArrayLike | pd.DataFrame, name: str) -> Floats:
+    try:
+        return np.ma.filled(np.ma.asarray(values, dtype=float), np.nan)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"{name} is not an array of numbers ({error}).") from error
