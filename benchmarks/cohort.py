@@ -2,6 +2,7 @@
 
 `series.npz` holds a (volumes, regions) array of denoised signals per participant. The table has a row for
 each, with `participant_id`, `group`, `site`, `tr` in seconds, and `split` (train, validation or test).
+`regions.tsv`, if there is one, has each region's `name` and any of `network`, `hemisphere`, `x`, `y` and `z`.
 """
 
 from dataclasses import dataclass
@@ -11,8 +12,9 @@ import numpy as np
 import pandas as pd
 
 from bids_brainode.arrays import Floats
+from bids_brainode.io.atlases import read_atlas
 from bids_brainode.signal.filtering import band_pass
-from bids_brainode.timeseries import TimeSeries
+from bids_brainode.timeseries import TimeSeries, region_table
 
 
 @dataclass(frozen=True)
@@ -21,6 +23,7 @@ class Cohort:
 
     people: pd.DataFrame
     series: dict[str, Floats]
+    regions: pd.DataFrame | None = None
 
     def names(self, **wanted: str) -> list[str]:
         """The people with these values in the table, as in `names(split="test", group="control")`."""
@@ -35,12 +38,21 @@ class Cohort:
         """One person's run as the models receive it, with every volume measured."""
         denoised, tr = self.series[name], float(self.people.tr[name])
         signals = denoised if already_filtered else band_pass(denoised, tr)
-        return TimeSeries.from_array(signals, tr, participant=name)
+        return TimeSeries.from_array(signals, tr, regions=self.regions, participant=name)
 
 
-def load_cohort(folder: Path) -> Cohort:
-    """Read a cohort folder. A constant region counts as not covered."""
+def load_cohort(folder: Path, atlas: Path | None = None) -> Cohort:
+    """Read a cohort folder. A constant region counts as not covered. The `atlas` image gives centres."""
     people = pd.read_csv(folder / "participants.tsv", sep="\t", index_col="participant_id")
     with np.load(folder / "series.npz") as archive:
         stored = {name: archive[name].astype(np.float64) for name in people.index}
-    return Cohort(people, {name: np.where(np.ptp(run, axis=0) > 0, run, np.nan) for name, run in stored.items()})
+    series = {name: np.where(np.ptp(run, axis=0) > 0, run, np.nan) for name, run in stored.items()}
+    if atlas:
+        labels = read_atlas(atlas)
+        return Cohort(
+            people,
+            series,
+            region_table(pd.DataFrame(labels.coordinates, columns=list("xyz")).assign(region=labels.names)),
+        )
+    table = folder / "regions.tsv"
+    return Cohort(people, series, region_table(pd.read_csv(table, sep="\t")) if table.exists() else None)

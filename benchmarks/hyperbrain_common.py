@@ -8,8 +8,10 @@ import torch
 from cohort import Cohort
 
 from bids_brainode.hyperbrain.design import PRESETS
-from bids_brainode.hyperbrain.hypergraph import Hypergraph, build_hypergraphs, covered_regions, with_regions
+from bids_brainode.hyperbrain.features import against_controls
+from bids_brainode.hyperbrain.hypergraph import Hypergraph, build_hypergraph, search_windows
 from bids_brainode.hyperbrain.model import HyperBrain, load_model
+from bids_brainode.hyperbrain.recording import pool_runs
 from bids_brainode.hyperbrain.training import train
 from bids_brainode.learning.loop import Schedule
 from bids_brainode.timeseries import TimeSeries
@@ -39,5 +41,5 @@ def paper_model(cohort: Cohort, args: argparse.Namespace, seed: int) -> HyperBra
 
 def paper_hypergraph(scan: TimeSeries) -> Hypergraph:
     """The paper's hypergraph over the covered regions."""
-    (graph,) = build_hypergraphs(with_regions(scan, covered_regions(scan)), PRESETS["paper"])
-    return graph
+    recording, design = pool_runs(scan.participant, [scan], 0), PRESETS["paper"]
+    return against_controls(build_hypergraph(recording, *search_windows(recording, design), design), None)

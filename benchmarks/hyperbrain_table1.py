@@ -12,7 +12,7 @@ from sklearn.metrics import roc_auc_score
 from bids_brainode.arrays import Floats, Integers
 from bids_brainode.hyperbrain.anomalies import verified_negatives
 from bids_brainode.hyperbrain.detection import score_hyperedges
-from bids_brainode.hyperbrain.hypergraph import NOBODY, covered_regions, member_pairs, pearson
+from bids_brainode.hyperbrain.hypergraph import NOBODY, member_pairs, pearson
 from bids_brainode.hyperbrain.model import HyperBrain
 from bids_brainode.timeseries import TimeSeries
 
@@ -38,7 +38,7 @@ def mean_over_pairs(similarity: Floats, members: Integers) -> Floats:
 
 def score_person(scan: TimeSeries, model: HyperBrain, rng: np.random.Generator) -> pd.DataFrame:
     """A row per real or swapped hyperedge, and a column per method. High is unusual."""
-    graph, signals = paper_hypergraph(scan), scan.values[:, covered_regions(scan)]
+    graph, signals = paper_hypergraph(scan), scan.values[:, scan.covered]
     everything = graph.hyperedges
     real = everything[rng.permutation(len(everything))[:REAL_PER_PERSON]]
     scored = real + verified_negatives(graph, real, rng)

@@ -22,7 +22,7 @@ def build_parser() -> Parser:
         type=number(int, 0, 1000),
         default=10,
         metavar="N",
-        help="four of their regions share a signal (10)",
+        help="four of their regions share a signal, and one network falls apart (10)",
     )
     add("--simulate-only", action="store_true", help="write the study, and print the commands instead of running them")
     add_computing(parser)
@@ -36,7 +36,7 @@ def main(arguments: list[str] | None = None) -> int:
 
 
 def _demonstrate(options: argparse.Namespace) -> int:
-    from bids_brainode.simulation.study import simulate_study
+    from bids_brainode.simulation.study import LOST_NETWORK, simulate_study
 
     source, output = options.folder / "fmriprep", options.folder / "brainode"
     _claim(options)
@@ -50,6 +50,7 @@ def _demonstrate(options: argparse.Namespace) -> int:
         if not options.simulate_only and (code := app.main(arguments)):
             return code
     print(f"In the patients, these regions share a signal: {', '.join(study.planted)}.")
+    print(f"Their {LOST_NETWORK} network has lost most of its connectivity.")
     if not options.simulate_only:
         print(f"Open the report: {output / 'group.html'}")
     return 0

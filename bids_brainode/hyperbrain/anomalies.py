@@ -1,4 +1,4 @@
-"""Simulated anomalies, from which the networks learn."""
+"""What the network learns from: anomalies simulated in a control's signals, or the paper's swapped hyperedges."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -9,7 +9,6 @@ from scipy.fft import dct, idct
 from bids_brainode.arrays import Floats, Integers, Mask
 from bids_brainode.hyperbrain.hypergraph import MIN_SIZE, NOBODY, Hyperedges, Hypergraph, in_order, member_pairs
 from bids_brainode.hyperbrain.recording import Recording, standardise
-from bids_brainode.timeseries import TimeSeries
 
 
 def verified_negatives(graph: Hypergraph, real: Hyperedges, rng: np.random.Generator) -> Hyperedges:
@@ -41,89 +40,10 @@ def ever_a_clique(graph: Hypergraph, members: Integers) -> Mask:
     return np.bitwise_and.reduce(links, axis=(1, 2)).any(axis=-1)
 
 
-MIN_PLANTED_SECONDS = 100
-MAX_PLANTED_SIZE = 8
-# Triangular: weak plants are the ones to learn from, but without strong ones a glaring anomaly would score low.
-PLANTED_SHARES = (0.1, 0.1, 0.95)
-CAPPED_VARIANCE = (0.8, 0.995)
-LOCAL_SHARE = 0.25
-NEIGHBOURHOOD = 12
-
-
-@dataclass(frozen=True)
-class SharedSignal:
-    """Regions that share a signal over samples [start, stop), where it is `share` of their variance."""
-
-    regions: Integers
-    start: int
-    stop: int
-    share: float
-
-
-def draw_plant(scan: TimeSeries, rng: np.random.Generator) -> SharedSignal:
-    """Draw a plant of any size and strength. Half last the whole run, and the rest a part of it."""
-    samples, regions = scan.values.shape
-    candidates: Integers = np.arange(regions)
-    if scan.coordinates is not None and rng.random() < LOCAL_SHARE:
-        # Without these, the network would learn that nothing among neighbours is ever unusual.
-        candidates = nearest_regions(scan.coordinates, int(rng.integers(regions)))
-    size = min(len(candidates), int(rng.integers(MIN_SIZE, MAX_PLANTED_SIZE + 1)))
-    shortest = min(samples, round(MIN_PLANTED_SECONDS / (scan.times[1] - scan.times[0])))
-    length = samples if rng.random() < 0.5 else int(rng.integers(shortest, samples + 1))
-    start = int(rng.integers(samples - length + 1))
-    return SharedSignal(
-        rng.choice(candidates, size, replace=False), start, start + length, rng.triangular(*PLANTED_SHARES)
-    )
-
-
-def nearest_regions(coordinates: Floats, centre: int) -> Integers:
-    """A region and those nearest to it."""
-    return np.linalg.norm(coordinates - coordinates[centre], axis=1).argsort()[:NEIGHBOURHOOD]
-
-
-def time_courses(signals: Floats) -> tuple[Floats, Floats]:
-    """The principal time courses of (samples, regions), as columns, and their sizes in descending order."""
-    courses, sizes, _ = np.linalg.svd((signals - signals.mean(axis=0)) / signals.std(axis=0), full_matrices=False)
-    return courses, sizes
-
-
-def draw_source(courses: Floats, sizes: Floats, plant: SharedSignal, rng: np.random.Generator) -> Floats:
-    """A signal, (samples,), with unit variance while the plant lasts and little outside that time.
-
-    It is noise made of the run's own time courses. Any other would hold what the filter and the nuisance
-    regression have removed from every real signal, and be found by that alone. Capping the largest courses
-    makes it anything from one more network to something that no other region has much of.
-    """
-    noise = np.zeros(len(courses))
-    noise[plant.start : plant.stop] = rng.standard_normal(plant.stop - plant.start)
-    cap = sizes[np.searchsorted((sizes**2).cumsum(), rng.uniform(*CAPPED_VARIANCE) * (sizes**2).sum())]
-    source = courses @ (sizes.clip(max=cap) * (noise @ courses))
-    return source / source[plant.start : plant.stop].std()
-
-
-def plant_signals(scan: TimeSeries, plants: list[SharedSignal], sources: list[Floats]) -> TimeSeries:
-    """Add each plant's source to its regions."""
-    planted, spread = scan.values.copy(), scan.values.std(axis=0)
-    for plant, source in zip(plants, sources, strict=True):
-        planted[:, plant.regions] += np.sqrt(plant.share / (1 - plant.share)) * np.outer(source, spread[plant.regions])
-    return replace(scan, values=planted)
-
-
-def label_hyperedges(graph: Hypergraph, plants: list[SharedSignal]) -> tuple[Integers, Integers]:
-    """The rows that are normal, and those that show a plant. Rows that only touch one are in neither."""
-    members, starts = graph.hyperedges.members, graph.starts[graph.hyperedges.windows]
-    touched, shown = np.zeros((2, len(members)), dtype=bool)
-    for plant in plants:
-        planted = np.isin(members, plant.regions).sum(axis=1)
-        overlap = np.minimum(starts + graph.length, plant.stop) - np.maximum(starts, plant.start)
-        touched |= (planted > 1) & (overlap > 0)
-        shown |= (planted >= MIN_SIZE) & (2 * overlap >= min(graph.length, plant.stop - plant.start))
-    return np.flatnonzero(~touched), np.flatnonzero(shown)
-
-
 # Each takes (samples, regions) signals, the chosen regions and a generator, and returns what those regions take on.
 Source = Callable[[Floats, Integers, np.random.Generator], Floats]
 LARGEST_GROUP = 20
+WIDE_SHARE = 0.12
 
 
 def _surrogates(signals: Floats, count: int, rng: np.random.Generator) -> Floats:
@@ -181,33 +101,65 @@ KINDS: dict[Source, float] = {
 LOSSES = (disconnection, delay)
 
 
-def simulate_anomalies(recording: Recording, typical: Floats, rng: np.random.Generator) -> tuple[Recording, Integers]:
-    """Alter 3-8 % of the covered regions, in a few groups. Also return each region's direction: 1, -1 or 0.
+@dataclass(frozen=True)
+class Anomaly:
+    """Covered regions that have too much (1) or too little (-1) in common with others `during` some samples."""
 
-    Kind, size, strength and timing are drawn for each group. Some groups are scattered, and some are
-    neighbours in the controls' `typical` (regions, regions) correlations.
+    regions: Integers
+    during: Mask
+    direction: int
+    is_wide: bool = False
+
+
+def simulate_anomalies(recording: Recording, rng: np.random.Generator) -> tuple[Recording, list[Anomaly]]:
+    """Alter 3-8 % of the regions in a few groups, and at times cut a large part of the brain off from the rest.
+
+    Kind, size, strength and timing are drawn for each group. Some groups are scattered, and some belong together.
     """
-    covered = np.flatnonzero(recording.covered)
-    original = recording.signals[:, covered]
-    signals, directions = original.copy(), np.zeros(len(covered), int)
-    wanted = rng.uniform(0.03, 0.08) * len(covered)
-    largest = np.clip(len(covered) // 8, 2, LARGEST_GROUP)
-    while np.count_nonzero(directions) < wanted:
-        free = rng.permutation(np.flatnonzero(directions == 0))
-        if rng.random() < 0.25:
-            free = free[np.argsort(-typical[covered[free[0]], covered[free]])]
+    original = recording.signals
+    signals, anomalies, count = original.copy(), [], original.shape[1]
+    if rng.random() < WIDE_SHARE:
+        # Without these, the network would take the half that stays together for a focal excess.
+        part = _closest(original, rng.permutation(count))[: round(rng.uniform(0.15, 0.5) * count)]
+        part = np.flatnonzero(recording.sides > 0) if recording.sides.max() > 0 and rng.random() < 0.5 else part
+        share, shifted = rng.uniform(0.3, 1), np.roll(original[::-1, part], rng.integers(len(original)), axis=0)
+        original = original.copy()
+        original[:, part] = signals[:, part] = np.sqrt(1 - share) * original[:, part] + np.sqrt(share) * shifted
+        anomalies.append(Anomaly(part, np.ones(len(original), bool), -1, is_wide=True))
+    untouched = np.ones(count, bool)
+    wanted, largest = rng.uniform(0.03, 0.08) * count, np.clip(count // 8, 3, LARGEST_GROUP)
+    while (~untouched).sum() < wanted:
+        free = rng.permutation(np.flatnonzero(untouched))
+        free = _closest(original, free) if rng.random() < 0.25 else free
         members = free[: round(np.exp(rng.uniform(np.log(2), np.log(largest))))]
         kind = list(KINDS)[rng.choice(len(KINDS), p=list(KINDS.values()))]
         during = _draw_timing(recording, rng)
-        # A brief anomaly must be stronger if there is to be anything to learn from it.
-        share = rng.uniform(0.15, 0.55) / np.sqrt(during.mean()) * rng.uniform(0.8, 1.2, len(members))
-        share = np.outer(during, share.clip(max=0.9))
-        signals[:, members] = np.sqrt(1 - share) * original[:, members] + np.sqrt(share) * kind(original, members, rng)
-        directions[members] = -1 if kind in LOSSES else 1
-    signals = original + _as_if_cleaned(signals - original, original)
-    planted, labels = recording.signals.copy(), np.zeros(len(recording.covered), int)
-    planted[:, covered], labels[covered] = standardise(signals), directions
-    return replace(recording, signals=planted), labels
+        # A brief anomaly must be stronger if there is to be anything to learn from it. A few are glaring.
+        strength = rng.uniform(0.15, 0.9 if rng.random() < 0.15 else 0.55) / np.sqrt(during.mean())
+        shares = np.outer(during, (strength * rng.uniform(0.8, 1.2, len(members))).clip(max=0.9))
+        source = kind(original, members, rng)
+        signals[:, members] = np.sqrt(1 - shares) * original[:, members] + np.sqrt(shares) * source
+        untouched[members] = False
+        anomalies.append(Anomaly(members, during, -1 if kind in LOSSES else 1))
+    signals = recording.signals + _as_if_cleaned(signals - recording.signals, recording.signals)
+    return replace(recording, signals=standardise(signals)), anomalies
+
+
+def label_hyperedges(graph: Hypergraph, anomalies: list[Anomaly]) -> tuple[Integers, Integers]:
+    """The rows that are normal, and those that show an excess. Rows that only touch one are in neither."""
+    members, windows = graph.hyperedges.members, graph.hyperedges.windows
+    touched, shown = np.zeros((2, len(members)), dtype=bool)
+    for anomaly in (each for each in anomalies if each.direction > 0):
+        inside = np.isin(members, anomaly.regions).sum(axis=1)
+        overlap = np.array([anomaly.during[window].sum() for window in graph.windows])[windows]
+        touched |= (inside > 1) & (overlap > 0)
+        shown |= (inside >= MIN_SIZE) & (2 * overlap >= min(graph.length, anomaly.during.sum()))
+    return np.flatnonzero(~touched), np.flatnonzero(shown)
+
+
+def _closest(signals: Floats, regions: Integers) -> Integers:
+    """Sort `regions` by their correlation with the first."""
+    return regions[np.argsort(-signals[:, regions[0]] @ signals[:, regions])]
 
 
 def _draw_timing(recording: Recording, rng: np.random.Generator) -> Mask:
@@ -221,7 +173,7 @@ def _as_if_cleaned(change: Floats, signals: Floats) -> Floats:
     """Keep `change` to the time courses that `signals` have.
 
     A real anomaly passes through the filter and the nuisance regression. One that did not would be alone in
-    what they removed, and the scorer would learn to look there.
+    what they removed, and the network would learn to look there.
     """
     spectra = dct(signals, axis=0)
     power = np.square(spectra).mean(1)

@@ -5,19 +5,31 @@ under an inverse-Wishart prior. That absorbs the broad ways in which people and 
 leaves what is local to a few regions.
 """
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from bids_brainode.arrays import Floats, Mask
-from bids_brainode.hyperbrain.recording import Recording, standardise
+from bids_brainode.errors import InputError
+from bids_brainode.hyperbrain.recording import FEWEST_REGIONS, Recording, standardise
 
 RIDGE = 0.2
 # The person's own correlations weigh this much per second kept and region, up to a limit.
 OWN_WEIGHT_RATE, MOST_OWN_WEIGHT = 0.4, 2.0
-# Columns of the features.
-VARIANCE, PRECISION_LOST, CONFORMITY = 0, 1, 3
+RESIDUAL_FEATURES = ("unexplained", "precision lost", "precision lost early", "conformity", "lead", "strength")
+VARIANCE, PRECISION_LOST, CONFORMITY = map(RESIDUAL_FEATURES.index, ("unexplained", "precision lost", "conformity"))
+DEPARTURES = ("profile", "unexplained")
+UNEXPLAINED = DEPARTURES.index("unexplained")
+# Their weights in the whole brain's score. The profile is the more telling in altered states.
+LEVEL_WEIGHTS = np.array([2, 1]) / 2.6
+SHRINKAGE = 0.1
+# The SD of one edge or region leans on that of all of them, as if from this many more controls.
+POOLED_CONTROLS = 25
+# A region is scored if half of the controls cover it, or this many.
+ENOUGH_COVERAGE = 50
+FEWEST_IN_A_MEAN = 5
+HALVING_SHARE = 1.0
 
 
 @dataclass(frozen=True)
@@ -30,7 +42,7 @@ class Residuals:
         Whitened over time, and scaled so that their inner products are changes in partial correlation.
     unexplained : (samples, regions)
         Each region less its prediction.
-    features : (regions, features)
+    features : (regions, RESIDUAL_FEATURES)
         How well each region is predicted, whether it leads or lags, and how strongly it is connected.
     edges : (regions, regions)
         Partial correlations, less the expected ones.
@@ -45,11 +57,11 @@ class Residuals:
     expected: Floats
 
 
-def find_residuals(signals: Floats, typical: Floats, seconds_kept: float) -> Residuals:
-    """Set standardised (samples, regions) against the controls' `typical` (regions, regions) correlations."""
+def find_residuals(signals: Floats, usual: Floats, seconds_kept: float) -> Residuals:
+    """Set standardised (samples, regions) against the controls' `usual` (regions, regions) correlations."""
     signals = signals.astype(float)
     samples, regions = signals.shape
-    precision = np.linalg.inv(typical + RIDGE * np.eye(regions))
+    precision = np.linalg.inv(usual + RIDGE * np.eye(regions))
     prior = precision.diagonal()
     surprise = signals @ precision
     powers, courses = _time_courses(signals, surprise, precision)
@@ -97,35 +109,6 @@ def _partial_correlations(precision: Floats) -> Floats:
     return partial
 
 
-# The spread of one edge or region leans on the spread of all of them, as if from this many more controls.
-POOLED_SPREAD_CONTROLS = 25
-
-
-@dataclass(frozen=True)
-class ControlStatistics:
-    """`correlation`, `edge_mean` and `edge_spread` are (regions, regions); the others (regions, features)."""
-
-    correlation: Floats
-    edge_mean: Floats
-    edge_spread: Floats
-    trait_mean: Floats
-    trait_spread: Floats
-
-
-def as_correlation(total: Floats) -> Floats:
-    """Turn a sum of `Recording.correlation`s into a mean that stays positive when people lack regions."""
-    scale = total.diagonal().clip(min=1) ** -0.5
-    correlation = total * np.outer(scale, scale)
-    np.fill_diagonal(correlation, 1)
-    return correlation.astype(np.float32)
-
-
-def residuals_of(recording: Recording, correlation: Floats) -> Residuals:
-    """The residuals of the covered regions alone."""
-    covered = recording.covered
-    return find_residuals(recording.signals[:, covered], among(correlation, covered), recording.amount.seconds_kept)
-
-
 def among(matrix: Floats, regions: Mask) -> Floats:
     return matrix if regions.all() else matrix[np.ix_(regions, regions)]
 
@@ -148,23 +131,172 @@ def unit_size(edges: Floats) -> Floats:
     return edges / (float(np.linalg.norm(edges)) / len(edges) + 1e-12)
 
 
-def summarise_controls(total: Floats, controls: Sequence[Recording]) -> ControlStatistics:
-    """Summarise `controls`, whose correlations are part of `total`. Each is set against the others alone."""
-    edge_sums = np.zeros((3, *total.shape), np.float32)
-    trait_sums = []
-    for control in controls:
-        residuals = residuals_of(control, as_correlation(total - control.correlation()))
-        edges, covered = np.zeros_like(edge_sums[0]), control.covered
-        edges[np.ix_(covered, covered)] = unit_size(residuals.edges)
-        edge_sums += [np.outer(covered, covered), edges, edges**2]
-        features = np.zeros((len(covered), residuals.features.shape[1]))
-        features[covered] = relative(residuals.features)
-        trait_sums.append([np.broadcast_to(covered[:, None], features.shape), features, features**2])
-    return ControlStatistics(as_correlation(total), *_moments(*edge_sums), *_moments(*np.sum(trait_sums, axis=0)))
+def find_departures(broadband: Floats, expected: Floats) -> Floats:
+    """How far each region's connections are from the controls' `expected` correlations, as (regions, DEPARTURES).
+
+    Unlike the residuals, these absorb nothing, so they see what a lesion or a drug does to much of the brain.
+    """
+    own, others = correlation_of(broadband), ~np.eye(len(expected), dtype=bool)
+    first, second = (standardise(fisher(each[others]).reshape(len(own), -1).T) for each in (own, expected))
+    precision = np.linalg.inv((1 - SHRINKAGE) * expected + SHRINKAGE * np.eye(len(own)))
+    unexplained = np.square(broadband @ (precision / precision.diagonal())).mean(0)
+    return np.column_stack([-fisher((first * second).mean(0)), np.log(unexplained)])
 
 
-def _moments(count: Floats, total: Floats, squares: Floats) -> tuple[Floats, Floats]:
-    mean = total / (count + 1)
-    scatter = squares - total * mean
-    variance = (scatter + POOLED_SPREAD_CONTROLS * scatter.sum() / count.sum()) / (count + POOLED_SPREAD_CONTROLS)
-    return mean.astype(np.float32), np.sqrt(variance + 1e-6).astype(np.float32)
+def fisher(correlations: Floats) -> Floats:
+    return np.arctanh(0.999 * correlations.clip(-1, 1))
+
+
+def correlation_of(signals: Floats) -> Floats:
+    """Of standardised (samples, regions)."""
+    return signals.T @ signals / len(signals)
+
+
+@dataclass(frozen=True)
+class Moments:
+    """The controls' mean and SD of each cell of an array. The mean is shrunk to 0, and the SD to that of all cells."""
+
+    count: Floats
+    mean: Floats
+    spread: Floats
+
+    @classmethod
+    def from_sums(cls, count: Floats, total: Floats, squares: Floats) -> "Moments":
+        mean = total / (count + 1)
+        scatter = squares - total * mean
+        variance = (scatter + POOLED_CONTROLS * scatter.sum() / count.sum()) / (count + POOLED_CONTROLS)
+        return cls(*(each.astype(np.float32) for each in (count, mean, np.sqrt(variance + 1e-6))))
+
+    def without(self, values: Floats) -> "Moments":
+        """Take one control's `values` out again. They are NaN where that control has none."""
+        seen, step = ~np.isnan(values), np.nan_to_num(values - self.mean)
+        mean = self.mean - step / self.count.clip(min=1)
+        scatter = self.spread**2 * (self.count + POOLED_CONTROLS) - step * np.nan_to_num(values - mean)
+        variance = scatter.clip(min=1e-6) / (self.count - seen + POOLED_CONTROLS)
+        return Moments(self.count - seen, mean.astype(np.float32), np.sqrt(variance).astype(np.float32))
+
+
+@dataclass(frozen=True)
+class Connectomes:
+    """The controls' mean correlations (regions, regions), and how many of them cover each region."""
+
+    coverage: Floats
+    slow: Floats
+    broadband: Floats
+
+    @classmethod
+    def from_sums(cls, coverage: Floats, slow: Floats, broadband: Floats) -> "Connectomes":
+        # Scaled like this, a mean stays positive definite when people lack regions.
+        scale = np.outer(*[coverage.clip(min=1) ** -0.5] * 2)
+        means = [np.where(np.eye(len(scale)), 1, total * scale).astype(np.float32) for total in (slow, broadband)]
+        return cls(coverage, *means)
+
+    def without(self, control: Recording) -> "Connectomes":
+        counts, (slow, broadband) = np.outer(*[np.sqrt(self.coverage)] * 2), _correlations(control)
+        totals = self.slow * counts - slow, self.broadband * counts - broadband
+        return Connectomes.from_sums(self.coverage - control.covered, *totals)
+
+    def residuals(self, recording: Recording) -> Residuals:
+        return find_residuals(recording.signals, among(self.slow, recording.covered), recording.amount.seconds_kept)
+
+    def departures(self, recording: Recording, samples: slice = slice(None)) -> Floats:
+        return find_departures(standardise(recording.broadband[samples]), among(self.broadband, recording.covered))
+
+
+@dataclass(frozen=True)
+class Level:
+    """What is usual for the mean of each departure over the brain. Each array is (DEPARTURES,).
+
+    Attributes
+    ----------
+    mean, spread
+        In the controls, at one second of data.
+    per_log_second
+        How much lower more data make it.
+    newcomer
+        How much nearer someone is to the mean of all controls than to the mean of all but one, which is what a
+        control is set against.
+    """
+
+    mean: Floats
+    spread: Floats
+    per_log_second: Floats
+    newcomer: Floats
+
+    def score(self, level: Floats, seconds: float) -> float:
+        corrected = level + self.newcomer + self.per_log_second * np.log(seconds)
+        return float((corrected - self.mean) / self.spread @ LEVEL_WEIGHTS)
+
+
+@dataclass(frozen=True)
+class ControlStatistics:
+    """All that the detector knows of the controls. Any one of them can be taken out again, given their data.
+
+    `known` (regions,) marks the regions that enough of them cover. `edges` (regions, regions) and `features`
+    (regions, RESIDUAL_FEATURES) describe their `Residuals`, and `departures` is (regions, DEPARTURES).
+    """
+
+    known: Mask
+    connectomes: Connectomes
+    edges: Moments
+    features: Moments
+    departures: Moments
+    level: Level
+
+    def without(self, control: Recording) -> "ControlStatistics":
+        control = control.within(self.known)
+        others = self.connectomes.without(control)
+        own = _describe(control, others)[0]
+        moments = map(Moments.without, (self.edges, self.features, self.departures), own)
+        level = replace(self.level, newcomer=0 * self.level.newcomer)
+        return ControlStatistics(self.known, others, *moments, level)  # type: ignore[call-arg, arg-type]
+
+
+def summarise_controls(read: Callable[[], Iterable[Recording]]) -> ControlStatistics:
+    """Describe each control against the others alone. They are read three times, and never all held in memory."""
+    masks = np.array([control.covered for control in read()], dtype=float)
+    known = _well_covered(masks)
+    slow, broadband = sum(_correlations(control.within(known)) for control in read())  # type: ignore[misc]
+    everyone = Connectomes.from_sums(masks.sum(0) * known, slow, broadband)
+    sums, levels, previous = [np.zeros(1)] * 3, [], None
+    for control in (each.within(known) for each in read()):
+        others = everyone.without(control)
+        own, level = _describe(control, others)
+        sums = [total + np.nan_to_num([0 * each + 1, each, each**2]) for total, each in zip(sums, own, strict=True)]
+        middle = len(control.broadband) // 2
+        halves = [others.departures(control, half).mean(0) for half in (slice(middle), slice(middle, None))]
+        fewer = others.without(previous).departures(control).mean(0) if previous else np.nan * level
+        levels.append([level, np.mean(halves, 0) - level, fewer - level, 0 * level + control.amount.seconds_kept])
+        previous = control
+    level, halved, one_fewer, seconds = np.swapaxes(levels, 0, 1)
+    slope = HALVING_SHARE * halved.mean(0) / np.log(2)
+    level = level + slope * np.log(seconds)
+    # The error of a mean falls as 1 / controls, so the step from n - 1 to n is this share of the step before it.
+    newcomer = np.nanmean(one_fewer, 0) * (len(masks) - 2) / len(masks)
+    edges, features, departures = (Moments.from_sums(*each) for each in sums)
+    usual = Level(level.mean(0), level.std(0, ddof=1) + 1e-3, slope, newcomer)
+    return ControlStatistics(known, everyone, edges, features, departures, usual)
+
+
+def _well_covered(masks: Floats) -> Mask:
+    """The regions that half of the (controls, regions) cover, such that no pair's mean gives a person away."""
+    together, fewest = masks.T @ masks, min(FEWEST_IN_A_MEAN, len(masks))
+    known = together.diagonal() >= max(fewest, min(len(masks) / 2, ENOUGH_COVERAGE))
+    while (lonely := ((together < fewest) & known).sum(1) * known).any():
+        known[lonely.argmax()] = False
+    if known.sum() < FEWEST_REGIONS:
+        raise InputError(f"The controls have only {known.sum()} regions in common. Leave out those who lack many.")
+    return known
+
+
+def _correlations(control: Recording) -> Floats:
+    """(slow and broadband, regions, regions), with zeros for what is not covered."""
+    return np.array([correlation_of(control.on_atlas(each.T, 0).T) for each in (control.signals, control.broadband)])
+
+
+def _describe(control: Recording, others: Connectomes) -> tuple[list[Floats], Floats]:
+    """What a control adds to the edges', the features' and the departures' moments, and their level."""
+    residuals, departures = others.residuals(control), others.departures(control)
+    edges = control.on_atlas(unit_size(residuals.edges)).T
+    own = edges, relative(residuals.features), relative(departures)
+    return [control.on_atlas(each) for each in own], departures.mean(0)

@@ -1,37 +1,27 @@
-"""Uncalibrated scores of hyperedges and regions, for a run alone or for a person against controls."""
+"""Uncalibrated scores of hyperedges and regions: one network, for a run alone or for a person against controls."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import torch
 from scipy.special import expit
 
-from bids_brainode.arrays import Floats, Integers, Mask
-from bids_brainode.hyperbrain.anomalies import simulate_anomalies
-from bids_brainode.hyperbrain.controls import (
-    CONFORMITY,
-    ControlStatistics,
-    as_correlation,
-    residuals_of,
-    summarise_controls,
-)
-from bids_brainode.hyperbrain.features import Evidence, gather_evidence, region_features
-from bids_brainode.hyperbrain.hypergraph import (
-    NOBODY,
-    Hyperedges,
-    Hypergraph,
-    build_hypergraphs,
-    covered_regions,
-    with_regions,
-)
-from bids_brainode.hyperbrain.model import HyperBrain, RegionNetwork, fixed_rule, train_region_network
-from bids_brainode.hyperbrain.recording import LEAST_MEASURED, Amount, Recording
+from bids_brainode.arrays import Floats, Integers
+from bids_brainode.errors import InputError
+from bids_brainode.hyperbrain.controls import ControlStatistics
+from bids_brainode.hyperbrain.features import Evidence, against_controls, gather_evidence, region_features
+from bids_brainode.hyperbrain.hypergraph import NOBODY, Hyperedges, Hypergraph, build_hypergraph, search_windows
+from bids_brainode.hyperbrain.model import HyperBrain
+from bids_brainode.hyperbrain.recording import Amount, Recording, is_measured, pool_runs
+from bids_brainode.hyperbrain.scales import mean_connectivity, wide_hyperedges
 from bids_brainode.hyperbrain.walks import WalkSampler, anonymous_walks
 from bids_brainode.timeseries import TimeSeries
 
 BATCH = 256
-MAX_REPORTED = 500
+MAX_REPORTED, KEPT_PER_DIRECTION = 500, 10
+DIRECTIONS = ("too much", "too little")
+# The fixed rule gets this much more weight than training gave it, for anomalies unlike the simulated ones.
+RULE_BONUS = 0.3
 
 
 @dataclass(frozen=True)
@@ -41,7 +31,7 @@ class RunScores:
     Attributes
     ----------
     onsets, durations : (hyperedges,)
-        The hyperedge's window, in seconds on the scan's clock.
+        The hyperedge's window, in seconds on the run's clock.
     members
         Each hyperedge's region columns.
     scores : (hyperedges,)
@@ -58,35 +48,104 @@ class RunScores:
     regions: Floats
 
 
-def score_run(scan: TimeSeries, model: HyperBrain, *, seed: int) -> RunScores:
-    """Score the hyperedges of `scan.values`. The same seed gives the same walks and scores.
+@dataclass(frozen=True)
+class Hyperedge:
+    """Regions of the atlas, with their uncalibrated score and a (run, onset, duration) for each run that they span."""
 
-    Examples
-    --------
-    >>> model = load_model(BUNDLED / "hyperbrain.safetensors", torch.device("cpu"))  # doctest: +SKIP
-    >>> most_unusual_group = score_run(scan, model, seed=0).members[0]  # doctest: +SKIP
+    scale: str
+    regions: tuple[int, ...]
+    direction: str
+    score: float
+    spans: tuple[tuple[int, float, float], ...]
+
+
+@dataclass(frozen=True)
+class Findings:
+    """A person's uncalibrated scores against controls.
+
+    Attributes
+    ----------
+    regions : (regions,)
+        How unusual each is. NaN where not covered.
+    focal, peaks
+        Distinct hyperedges of a few regions, and the (DIRECTIONS,) score of the best.
+    wide
+        The best wide hyperedge by each measure.
+    connectivity : (regions,)
+        Each region's mean Fisher z with all others.
+    networks : (pairs,)
+        The mean Fisher z of each of `network_pairs`.
     """
-    covered = covered_regions(scan)
-    graphs = build_hypergraphs(with_regions(scan, covered), model.design)
-    regions = np.full(scan.values.shape[1], np.nan)
-    if not graphs:
-        return RunScores(np.empty(0), np.empty(0), (), np.empty(0), regions)
-    rng = np.random.default_rng(seed)
-    per_graph = [score_hyperedges(graph, graph.hyperedges, model, rng) for graph in graphs]
-    regions[covered] = region_scores(graphs, per_graph)
 
+    regions: Floats
+    focal: list[Hyperedge]
+    peaks: Floats
+    wide: dict[str, Hyperedge]
+    connectivity: Floats
+    networks: Floats
+    amount: Amount
+
+
+def score_run(run: TimeSeries, model: HyperBrain) -> RunScores:
+    """Score the hyperedges of a filled and filtered run, with no controls to compare with."""
+    try:
+        recording = pool_runs(run.participant, [run], model.design.windows.step)
+        graphs, per_graph = _score_hypergraphs(recording, model, None)
+    except InputError:
+        graphs = []
+    if not graphs:
+        return RunScores(np.empty(0), np.empty(0), (), np.empty(0), np.full(len(run.regions), np.nan))
     scores = np.concatenate(per_graph)
     reported = np.argsort(-scores, kind="stable")[:MAX_REPORTED]
-    starts = np.concatenate([graph.starts[graph.hyperedges.windows] for graph in graphs])
-    lengths = np.concatenate([np.full(len(graph.hyperedges), graph.length) for graph in graphs])
-    members = np.concatenate([graph.hyperedges.members for graph in graphs])
+    windows = [graph.windows[number] for graph in graphs for number in graph.hyperedges.windows]
+    members, columns = np.concatenate([graph.hyperedges.members for graph in graphs]), np.flatnonzero(recording.covered)
     return RunScores(
-        onsets=scan.times[starts[reported]],
-        durations=lengths[reported] * (scan.times[1] - scan.times[0]),
-        members=tuple(tuple(covered[row[row != NOBODY]].tolist()) for row in members[reported]),
+        onsets=np.array([recording.onsets[windows[row].start] for row in reported]),
+        durations=np.array([recording.durations[windows[row]].sum() for row in reported]),
+        members=tuple(tuple(columns[row[row != NOBODY]].tolist()) for row in members[reported]),
         scores=scores[reported],
-        regions=regions,
+        regions=recording.on_atlas(region_scores(graphs, per_graph)),
     )
+
+
+@torch.no_grad()
+def detect(recording: Recording, model: HyperBrain, controls: ControlStatistics) -> Findings:
+    """Score a person at every scale against `controls` who do not include them."""
+    recording, blend = recording.within(controls.known), model.design.blend
+    evidence = gather_evidence(recording, controls, model.design.windows)
+    features = region_features(recording, evidence)
+    altered, too_much = model.score_regions(torch.tensor(features, device=model.device)).cpu().numpy().T
+    focal = altered + RULE_BONUS * features[:, 0]
+    if blend.hyperedges and (scored := _score_hypergraphs(recording, model, evidence))[0]:
+        focal = focal + blend.hyperedges * region_scores(*scored)
+    focal = focal - np.median(focal)
+    wide = wide_hyperedges(recording, controls, evidence, focal)
+    regions = (
+        blend.focal * focal
+        + blend.excess * np.logaddexp(0, focal - blend.knee)
+        + blend.regional * evidence.departure
+        + blend.overall * evidence.median_level
+    )
+    return Findings(
+        recording.on_atlas(regions),
+        *_strongest_hyperedges(recording, evidence, focal, too_much),
+        {
+            name: _hyperedge(recording, each.scale, each.members, each.too_much, each.score, evidence.windows[0])
+            for name, each in wide.items()
+        },
+        *mean_connectivity(recording),
+        recording.amount,
+    )
+
+
+def _score_hypergraphs(
+    recording: Recording, model: HyperBrain, evidence: Evidence | None
+) -> tuple[list[Hypergraph], list[Floats]]:
+    built = (build_hypergraph(recording, windows, model.design) for windows in search_windows(recording, model.design))
+    graphs = [against_controls(graph, evidence) for graph in built if len(graph.hyperedges)]
+    # Always the same walks, so that the same data always get the same scores.
+    rng = np.random.default_rng(0)
+    return graphs, [score_hyperedges(graph, graph.hyperedges, model, rng) for graph in graphs]
 
 
 @torch.no_grad()
@@ -102,7 +161,7 @@ def region_scores(graphs: list[Hypergraph], scores: list[Floats]) -> Floats:
     """log(1 + the odds of a region's most unusual hyperedge), averaging the odds over windows, then lengths."""
     per_length = []
     for graph, log_odds in zip(graphs, scores, strict=True):
-        highest = np.full((len(graph.starts), graph.regions + 1), -np.inf)
+        highest = np.full((len(graph.windows), graph.regions + 1), -np.inf)
         np.maximum.at(highest, (graph.hyperedges.windows[:, None], graph.hyperedges.members), log_odds[:, None])
         per_length.append(_log_mean_exp(highest[:, :NOBODY]))
     return np.logaddexp(0, _log_mean_exp(np.array(per_length)))
@@ -112,42 +171,26 @@ def _log_mean_exp(values: Floats) -> Floats:
     return np.logaddexp.reduce(values, axis=0) - np.log(len(values))
 
 
-DIRECTIONS = ("too much", "too little")
-KEPT_PER_DIRECTION = 10
-
-
-@dataclass(frozen=True)
-class Hyperedge:
-    """A group of regions, with its uncalibrated score and a (run, onset, duration) for each run that it spans."""
-
-    regions: tuple[int, ...]
-    direction: str
-    score: float
-    spans: tuple[tuple[int, float, float], ...]
-
-
-def strongest_hyperedges(
-    recording: Recording, evidence: Evidence, scores: Floats, leanings: Floats
+def _strongest_hyperedges(
+    recording: Recording, evidence: Evidence, scores: Floats, too_much: Floats
 ) -> tuple[list[Hyperedge], Floats]:
-    """Return distinct hyperedges and each direction's highest score.
+    """Distinct hyperedges, ranked by their members' scores, and each direction's highest score.
 
-    The covered regions' `scores` are split between the directions by their `leanings`, the log odds of too much.
+    The regions' `scores` are split between the directions by their log odds of `too_much`.
     """
-    extra_share = expit(leanings)
+    extra_share = expit(too_much)
     proposals = _extra(evidence, scores * extra_share), _missing(evidence, scores * (1 - extra_share))
-    atlas_index = np.flatnonzero(recording.covered)
     hyperedges = []
-    for direction, (windows, groups, strengths) in zip(DIRECTIONS, proposals, strict=True):
+    for is_extra, (windows, groups, strengths) in zip((True, False), proposals, strict=True):
         taken, taken_regions = 0, set[int]()
         for seed in np.argsort(-strengths, kind="stable"):
-            members = atlas_index[groups[seed]].tolist()
             # A bystander that grows into a strong group would inherit its score, and pass for a second finding.
-            if not taken_regions.isdisjoint(members):
+            if not taken_regions.isdisjoint(groups[seed]):
                 continue
             taken += 1
-            taken_regions.update(members)
-            if spans := _spans(recording, evidence.windows[windows[seed]]):
-                hyperedges.append(Hyperedge(tuple(members), direction, float(strengths[seed]), spans))
+            taken_regions.update(groups[seed])
+            window = evidence.windows[windows[seed]]
+            hyperedges.append(_hyperedge(recording, "focal", groups[seed], is_extra, strengths[seed], window))
             if taken == KEPT_PER_DIRECTION:
                 break
     return hyperedges, np.array([strengths.max() for *_, strengths in proposals])
@@ -171,85 +214,14 @@ def _missing(evidence: Evidence, scores: Floats) -> tuple[Integers, list[Integer
     )
 
 
-def _spans(recording: Recording, window: slice) -> tuple[tuple[int, float, float], ...]:
-    spans = []
-    for run in np.unique(recording.run[window]).tolist():
-        samples = window.start + np.flatnonzero(recording.run[window] == run)
-        if recording.measured[samples].mean() >= LEAST_MEASURED:
-            spans.append((run, float(recording.onsets[samples[0]]), float(recording.durations[samples].sum())))
-    return tuple(spans)
-
-
-# The scorer learns from this many regions in all, with at most this many simulations of one control.
-SIMULATED_REGIONS = 16_000
-MOST_SIMULATIONS_EACH = 4
-# A region is scored if half of the controls cover it, or this many.
-ENOUGH_COVERAGE = 50
-
-
-@dataclass(frozen=True)
-class Detector:
-    """`known` (regions,) marks the regions that enough controls cover."""
-
-    known: Mask
-    typical: ControlStatistics
-    scorer: RegionNetwork
-
-
-@dataclass(frozen=True)
-class Findings:
-    """A person's uncalibrated scores.
-
-    Attributes
-    ----------
-    regions : (regions,)
-        NaN where not covered.
-    peaks : (directions,)
-        The score of the best hyperedge.
-    conformity : (1,)
-        How well the controls' correlations predict the regions on average. The other scores are relative to
-        the person's own regions, so only this one sees a change in all of them.
-    """
-
-    regions: Floats
-    hyperedges: list[Hyperedge]
-    peaks: Floats
-    conformity: Floats
-    amount: Amount
-
-    @property
-    def score(self) -> float:
-        """A soft maximum over the regions."""
-        covered = self.regions[~np.isnan(self.regions)]
-        return float(np.logaddexp.reduce(covered) - np.log(len(covered)))
-
-
-def fit_detector(
-    total: Floats, controls: Sequence[Recording], rng: np.random.Generator, device: torch.device, *, learn: bool
-) -> Detector:
-    """Fit to `controls`, whose correlations are part of the sum `total`. Without `learn`, use the fixed rule."""
-    typical = summarise_controls(total, controls)
-    coverage = total.diagonal().round()
-    known = coverage >= min(coverage.max() / 2, ENOUGH_COVERAGE)
-    if not learn:
-        return Detector(known, typical, fixed_rule())
-    features, labels = [], []
-    for number in range(min(SIMULATED_REGIONS // len(total), MOST_SIMULATIONS_EACH * len(controls))):
-        control = controls[number % len(controls)]
-        planted, directions = simulate_anomalies(control, typical.correlation, rng)
-        residuals = residuals_of(planted, as_correlation(total - control.correlation()))
-        features.append(region_features(gather_evidence(planted, residuals, typical)))
-        labels.append(directions[control.covered])
-    return Detector(known, typical, train_region_network(np.concatenate(features), np.concatenate(labels), rng, device))
-
-
-def detect(detector: Detector, recording: Recording) -> Findings:
-    residuals = residuals_of(recording, detector.typical.correlation)
-    evidence = gather_evidence(recording, residuals, detector.typical)
-    scores, leanings = detector.scorer(region_features(evidence))
-    scores -= np.median(scores)
-    regions = np.full(len(recording.covered), np.nan)
-    regions[recording.covered] = scores
-    # Scaled so that people differ by about 1, as in the other scores.
-    conformity = 10 * np.log(residuals.features[:, CONFORMITY].mean(keepdims=True).clip(min=0) + 1)
-    return Findings(regions, *strongest_hyperedges(recording, evidence, scores, leanings), conformity, recording.amount)
+def _hyperedge(
+    recording: Recording, scale: str, members: Integers, too_much: bool, score: float, window: slice
+) -> Hyperedge:
+    parts = (slice(max(window.start, run.start), min(window.stop, run.stop)) for run in recording.runs)
+    spans = tuple(
+        (number, float(recording.onsets[part.start]), float(recording.durations[part].sum()))
+        for number, part in enumerate(parts)
+        if part.start < part.stop and is_measured(recording, part)
+    )
+    regions = tuple(np.flatnonzero(recording.covered)[members].tolist())
+    return Hyperedge(scale, regions, DIRECTIONS[not too_much], float(score), spans)

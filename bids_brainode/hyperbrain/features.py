@@ -1,70 +1,130 @@
-"""Scan a person for hyperedges that are too strong or too weak.
+"""What the network is told of the controls: a search for hyperedges that are too strong or too weak.
 
 In each window, each region seeds extra hyperedges of several sizes, grown greedily through the partial
 correlations that most exceed the controls'. It also has an expected hyperedge, with its closest partners in
 the controls, which is scored even when the person has lost it.
 """
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from bids_brainode.arrays import Floats, Integers
+from bids_brainode.arrays import Floats, Integers, Mask
 from bids_brainode.hyperbrain.controls import (
+    CONFORMITY,
+    DEPARTURES,
     PRECISION_LOST,
+    RESIDUAL_FEATURES,
     VARIANCE,
     ControlStatistics,
-    Residuals,
+    Moments,
     among,
     centre_and_spread,
     relative,
     unit_size,
 )
-from bids_brainode.hyperbrain.recording import SHORTEST_WINDOW, Recording, windows_by_length
+from bids_brainode.hyperbrain.design import Windowing
+from bids_brainode.hyperbrain.hypergraph import Hypergraph, data_sizes, mean_with_fellows
+from bids_brainode.hyperbrain.recording import WHOLE_RECORDING, Recording, find_windows
 
 PARTNERS = np.array([1, 2, 3, 5, 9, 19])
 EXPECTED_PARTNERS = 3
-# Columns of a window's statistics. The first two have one for each number of PARTNERS.
+WINDOW_STATISTICS = (
+    *(f"{ties} with {count} partners" for ties in ("group's ties", "own ties") for count in PARTNERS),
+    *("absence", "lost ties", "disorder", "triangles", "weakest tie"),
+)
 GROUP, OWN_TIES = slice(0, len(PARTNERS)), slice(len(PARTNERS), 2 * len(PARTNERS))
-ABSENCE = 2 * len(PARTNERS)
+ABSENCE = WINDOW_STATISTICS.index("absence")
 # A window must beat the whole recording by this much, because there are many of them.
 WINDOW_PENALTY = 1.0
+# Stored weights depend on the order of these three, so new features go last.
+REGION_FEATURES = (
+    *("rule's score", "rule's direction", "excess", "absence"),
+    *RESIDUAL_FEATURES,
+    *(f"{name}, {where}" for where in ("whole", "best short", "best long") for name in WINDOW_STATISTICS),
+    *(
+        f"{name} of {whom}"
+        for whom in ("partners", "worst usual partner", "usual partners")
+        for name in ("excess", "absence")
+    ),
+    "chosen back by partners",
+    *(f"departure in {name}" for name in DEPARTURES),
+    *("seconds measured", "regions in the atlas"),
+)
+CONTROL_FEATURES = (
+    "has controls",
+    *("excess with fellows", "the same in the whole recording", "usual partial with fellows", "usual r with fellows"),
+    *("excess", "absence"),
+    *RESIDUAL_FEATURES,
+)
+# What a walk learns of the regions that it meets.
+MET_FEATURES = ("excess", "absence")
 
 
 @dataclass(frozen=True)
 class Evidence:
-    """What the scan found. Regions are counted among the covered ones, and window 0 is the whole recording.
+    """What the search found. Regions are counted among the covered ones, and window 0 is the whole recording.
 
     Attributes
     ----------
-    windows, lengths
-        The samples of each window, and its nominal seconds (0 for the whole recording).
-    statistics : (windows, regions, statistics)
+    windows, is_short
+        The samples of each window, and whether it is of the shortest kind.
+    statistics : (windows, regions, WINDOW_STATISTICS)
         Standardised over the regions and windows of each length.
     partners : (windows, regions, most partners)
         Each seed's extra hyperedge, in the order of growth.
     expected_partners : (regions, EXPECTED_PARTNERS)
-    features : (regions, features)
-        Standardised against the controls.
+    residuals, departures : (regions, RESIDUAL_FEATURES), (regions, DEPARTURES)
+        Against the controls, and then against the person's other regions.
+    level, median_level
+        The mean and the median departure over the brain, in about the controls' SDs.
+    conformity
+        How well the controls' correlations predict the regions on average.
+    usual : (partial and plain, regions, regions)
+        The controls' correlations.
+    edges
+        Gives a window's (regions, regions) partial correlations, against the controls'.
     """
 
     windows: list[slice]
-    lengths: Floats
+    is_short: Mask
     statistics: Floats
     partners: Integers
     expected_partners: Integers
-    features: Floats
+    residuals: Floats
+    departures: Floats
+    level: float
+    median_level: float
+    conformity: float
+    usual: tuple[Floats, Floats]
+    edges: Callable[[slice], Floats]
 
     @property
     def extra(self) -> Floats:
         """(windows, regions, sizes). A bystander also grows into a strong group, so a seed's own ties count too."""
         both = (self.statistics[..., GROUP] + self.statistics[..., OWN_TIES]) / 2
-        return both - WINDOW_PENALTY * (self.lengths > 0)[:, None, None]
+        return both - self._penalties[:, None, None]
 
     @property
     def absence(self) -> Floats:
         """(windows, regions)."""
-        return self.statistics[..., ABSENCE] - WINDOW_PENALTY * (self.lengths > 0)[:, None]
+        return self.statistics[..., ABSENCE] - self._penalties[:, None]
+
+    @property
+    def verdicts(self) -> Floats:
+        """(regions, MET_FEATURES): each region's best hyperedge of either kind. Pairs are too noisy to count."""
+        return relative(np.column_stack([self.extra[..., 1:].max((0, 2)), self.absence.max(0)]))
+
+    @property
+    def departure(self) -> Floats:
+        """(regions,): how far each is from the controls in ways that a second scan would show again."""
+        profile, unexplained = self.departures.T
+        return relative(profile / 2 + unexplained - self.residuals[:, CONFORMITY])
+
+    @property
+    def _penalties(self) -> Floats:
+        return WINDOW_PENALTY * (np.arange(len(self.windows)) > 0)
 
 
 def partner_counts(regions: int) -> Integers:
@@ -90,36 +150,55 @@ def grow_hyperedges(edges: Floats, steps: int) -> tuple[Integers, Floats]:
     return np.transpose(partners), np.cumsum(gains, axis=0).T
 
 
-def gather_evidence(recording: Recording, residuals: Residuals, typical: ControlStatistics) -> Evidence:
-    """Scan the whole recording and its windows."""
-    covered = recording.covered
+def gather_evidence(recording: Recording, controls: ControlStatistics, windowing: Windowing) -> Evidence:
+    """Search the whole recording and its windows. It covers only regions that the `controls` know."""
+    covered, residuals = recording.covered, controls.connectomes.residuals(recording)
     expected_partners = np.argsort(-residuals.expected, axis=1, kind="stable")[:, :EXPECTED_PARTNERS]
-    features = relative((relative(residuals.features) - typical.trait_mean[covered]) / typical.trait_spread[covered])
-    variance_unit = centre_and_spread(residuals.features[:, VARIANCE])[1] * typical.trait_spread[covered, VARIANCE]
+    features = _against(residuals.features, controls.features, covered)
+    variance_unit = centre_and_spread(residuals.features[:, VARIANCE])[1] * controls.features.spread[covered, VARIANCE]
     edge_unit = float(np.linalg.norm(residuals.edges)) / len(features)
-    edge_weight = 1 / among(typical.edge_spread, covered)
+    edge_weight = 1 / among(controls.edges.spread, covered)
     np.fill_diagonal(edge_weight, 0)
     # The whole recording's edges, less the part that each window replaces with its own.
-    steady = residuals.edges - edge_unit * among(typical.edge_mean, covered)
+    steady = residuals.edges - edge_unit * among(controls.edges.mean, covered)
     steady -= residuals.innovations.T @ residuals.innovations
     energy = residuals.unexplained**2
 
-    def scan(window: slice) -> tuple[Integers, Floats]:
+    def edges(window: slice) -> Floats:
         inside = residuals.innovations[window]
-        edges = unit_size((steady + inside.T @ inside * (len(energy) / len(inside))) * edge_weight)
-        unpredicted = features[:, PRECISION_LOST] + np.log(energy[window].mean(0) / energy.mean(0)) / variance_unit
-        return _window_statistics(edges, relative(unpredicted), expected_partners)
+        return unit_size((steady + inside.T @ inside * (len(energy) / len(inside))) * edge_weight)
 
-    by_length = {0.0: [slice(0, len(energy))]} | windows_by_length(recording)
+    def search(window: slice) -> tuple[Integers, Floats]:
+        unpredicted = features[:, PRECISION_LOST] + np.log(energy[window].mean(0) / energy.mean(0)) / variance_unit
+        return _window_statistics(edges(window), relative(unpredicted), expected_partners)
+
+    by_length = find_windows(recording, windowing)
+    by_length = {WHOLE_RECORDING: by_length[WHOLE_RECORDING]} | by_length
     partners: list[Integers] = []
     statistics = []
     for windows in by_length.values():
-        found, values = zip(*map(scan, windows), strict=True)
+        found, values = zip(*map(search, windows), strict=True)
         partners.extend(found)
         statistics.append(relative(np.concatenate(values)).reshape(len(windows), len(features), -1))
-    windows = [window for windows in by_length.values() for window in windows]
-    lengths = np.repeat(list(by_length), [len(each) for each in statistics])
-    return Evidence(windows, lengths, np.concatenate(statistics), np.array(partners), expected_partners, features)
+    departures = controls.connectomes.departures(recording)
+    return Evidence(
+        windows=[window for windows in by_length.values() for window in windows],
+        is_short=np.repeat(list(by_length), [len(each) for each in statistics]) == windowing.seconds[0],
+        statistics=np.concatenate(statistics),
+        partners=np.array(partners),
+        expected_partners=expected_partners,
+        residuals=features,
+        departures=_against(departures, controls.departures, covered),
+        level=controls.level.score(departures.mean(0), recording.amount.seconds_kept),
+        median_level=controls.level.score(np.median(departures, 0), recording.amount.seconds_kept),
+        conformity=float(residuals.features[:, CONFORMITY].mean()),
+        usual=(residuals.expected, among(controls.connectomes.slow, covered)),
+        edges=edges,
+    )
+
+
+def _against(values: Floats, controls: Moments, covered: Mask) -> Floats:
+    return relative((relative(values) - controls.mean[covered]) / controls.spread[covered])
 
 
 def _window_statistics(edges: Floats, unpredicted: Floats, expected_partners: Integers) -> tuple[Integers, Floats]:
@@ -136,24 +215,47 @@ def _window_statistics(edges: Floats, unpredicted: Floats, expected_partners: In
     return partners, np.column_stack([groups[:, last], ties[:, last], *others])
 
 
-def region_features(evidence: Evidence) -> Floats:
-    """(regions, features). The first two are the fixed rule.
+def region_features(recording: Recording, evidence: Evidence) -> Floats:
+    """(regions, REGION_FEATURES). The first two are the fixed rule, which is all that counts with the network off.
 
     Its score is a soft maximum of the best extra and the best missing hyperedge, and its direction their difference.
     """
-    statistics, partners = evidence.statistics, evidence.partners
-    is_short = evidence.lengths == SHORTEST_WINDOW
-    short = statistics[is_short] if is_short.any() else statistics
-    scanned = [statistics[0], relative(short.max(0)), relative(statistics[~is_short].max(0))]
-    # Pairs are too noisy to count alone.
-    extra = evidence.extra[..., 1:].max(2)
-    verdicts = relative(np.column_stack([extra.max(0), evidence.absence.max(0)]))
+    statistics, partners, verdicts = evidence.statistics, evidence.partners, evidence.verdicts
+    short = statistics[evidence.is_short] if evidence.is_short.any() else statistics
+    searched = [statistics[0], relative(short.max(0)), relative(statistics[~evidence.is_short].max(0))]
 
-    # A region next to an anomaly is predicted badly too. Its partners' evidence lets the scorer tell them apart.
-    best, seeds = extra.argmax(0), np.arange(len(verdicts))
+    # A region next to an anomaly is predicted badly too. Its partners' evidence lets the network tell them apart.
+    best, seeds = evidence.extra[..., 1:].max(2).argmax(0), np.arange(len(verdicts))
     members = partners[best, seeds, :3]
     chosen_back = (partners[best[:, None], members, :5] == seeds[:, None, None]).any(2).mean(1)
     expected = verdicts[evidence.expected_partners]
     context = [verdicts[members].mean(1), expected.max(1), expected.mean(1), chosen_back]
     rule = [np.logaddexp(*verdicts.T), np.subtract(*verdicts.T)]
-    return np.column_stack([*rule, verdicts, evidence.features, *scanned, *context]).astype(np.float32)
+    sizes = np.tile(data_sizes(recording.amount.seconds_kept, len(seeds)), (len(seeds), 1))
+    columns = [*rule, verdicts, evidence.residuals, *searched, *context, evidence.departures, sizes]
+    return np.column_stack(columns).astype(np.float32)
+
+
+def against_controls(graph: Hypergraph, evidence: Evidence | None) -> Hypergraph:
+    """Append CONTROL_FEATURES to each member's features, and give each region MET_FEATURES. Without controls, zeros."""
+    hyperedges = graph.hyperedges
+    members = hyperedges.members
+    added, met = np.zeros((*members.shape, len(CONTROL_FEATURES))), np.zeros((graph.regions, len(MET_FEATURES)))
+    if evidence is not None:
+        met, (partial, plain) = squash(evidence.verdicts) / 2, evidence.usual
+        during = [
+            mean_with_fellows(evidence.edges(window), members[hyperedges.windows == number])
+            for number, window in enumerate(graph.windows)
+        ]
+        ties = [
+            mean_with_fellows(each, members) for each in (evidence.edges(slice(None)), unit_size(partial) / 2, plain)
+        ]
+        ties = [np.ones(members.shape), *(squash(each / 2) for each in (np.concatenate(during), *ties))]
+        added = np.dstack([*ties, met[members], squash(evidence.residuals)[members] / 2])
+    features = np.dstack([hyperedges.features, added]).astype(np.float32)
+    return replace(graph, hyperedges=replace(hyperedges, features=features), met=met.astype(np.float32))
+
+
+def squash(values: Floats) -> Floats:
+    """Keep an anomaly far beyond the simulated ones within what the network has seen."""
+    return 4 * np.tanh(values / 4)

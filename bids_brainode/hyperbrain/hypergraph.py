@@ -4,7 +4,7 @@ A list of hyperedges is a (hyperedges, max_size) array of region columns, each r
 padded with `NOBODY`. That is -1, so a look-up table with one spare entry at its end needs no masking.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,8 +12,7 @@ from scipy.spatial.distance import cdist
 
 from bids_brainode.arrays import Floats, Integers, Mask
 from bids_brainode.hyperbrain.design import Design
-from bids_brainode.hyperbrain.recording import MIN_SAMPLES, window_lengths, window_starts
-from bids_brainode.timeseries import TimeSeries
+from bids_brainode.hyperbrain.recording import Recording, find_windows, is_measured
 
 NOBODY = -1
 MIN_SIZE = 3
@@ -110,7 +109,19 @@ def mean_with_fellows(pairwise: Floats, members: Integers) -> Floats:
     return (pairwise[members[:, :, None], members[:, None, :]] * pairs).sum(axis=2) / pairs.sum(axis=2).clip(min=1)
 
 
-MEMBER_FEATURES = 11
+MEMBER_FEATURES = (
+    "partial correlation with fellows",
+    "the same among close fellows",
+    "closeness to fellows",
+    "has no coordinates",
+    "size",
+    "relative correlation with fellows",
+    "correlation with fellows",
+    "predictability",
+    "mean correlation",
+    "seconds measured",
+    "regions in the atlas",
+)
 NEAR_MILLIMETRES = 30.0
 
 
@@ -142,11 +153,14 @@ def member_features(
         3 * mean_with_fellows(correlations, members) - 1.5,
         _standardise(precision)[members],
         _standardise(correlations.mean(axis=1))[members],
-        # Clipped to what training covers, so that a long run or a fine atlas is no extrapolation.
-        np.full(members.shape, np.log(np.clip(seconds, 100, 600) / 200)),
-        np.full(members.shape, np.log(np.clip(len(precision), 50, 200) / 150)),
+        *(np.full(members.shape, size) for size in data_sizes(seconds, len(precision))),
     ]
     return np.stack(features, axis=-1).astype(np.float32)
+
+
+def data_sizes(seconds: float, regions: int) -> Floats:
+    """Clipped to what training covers, so that a long run or a fine atlas is no extrapolation."""
+    return np.log([np.clip(seconds, 100, 600) / 200, np.clip(regions, 50, 200) / 150])
 
 
 def _standardise(values: Floats) -> Floats:
@@ -161,7 +175,7 @@ class Hyperedges:
     ----------
     members : (hyperedges, max_size)
     windows : (hyperedges,)
-    features : (hyperedges, max_size, MEMBER_FEATURES or 0)
+    features : (hyperedges, max_size, features)
     """
 
     members: Integers
@@ -188,50 +202,48 @@ class Hypergraph:
 
     Attributes
     ----------
-    starts : (windows,)
-        Each window's first sample, ascending.
-    length
-        Samples per window.
+    windows
+        The samples of each, ascending.
     links : (regions, regions, ceil(windows / 8))
         Each window's mutual graph, one bit per window.
+    met : (regions, features)
+        What a walk learns of each region that it meets.
     """
 
     hyperedges: Hyperedges
-    starts: Integers
-    length: int
+    windows: list[slice]
     links: NDArray[np.uint8]
+    met: Floats
 
     @property
     def regions(self) -> int:
         return len(self.links)
 
+    @property
+    def starts(self) -> Integers:
+        return np.array([window.start for window in self.windows])
 
-def covered_regions(scan: TimeSeries) -> Integers:
-    """The columns of `scan.values` that are finite and vary."""
-    signals = scan.values
-    return np.flatnonzero(np.isfinite(signals).all(axis=0) & (signals != signals[:1]).any(axis=0))
-
-
-def with_regions(scan: TimeSeries, columns: Integers) -> TimeSeries:
-    """The same run with only these regions."""
-    return replace(scan, values=scan.values[:, columns], regions=scan.regions.iloc[columns])
+    @property
+    def length(self) -> int:
+        return self.windows[0].stop - self.windows[0].start
 
 
-def build_hypergraphs(scan: TimeSeries, design: Design) -> list[Hypergraph]:
-    """Build from a run whose regions are all covered. Hypergraphs with no hyperedge are left out."""
-    samples, regions = scan.values.shape
-    if samples < MIN_SAMPLES or regions < MIN_SIZE:
-        return []
-    tr = float(scan.times[1] - scan.times[0])
-    close = closeness(np.full((regions, 3), np.nan) if scan.coordinates is None else scan.coordinates)
-    graphs = []
-    for length in window_lengths(samples, tr, design):
-        starts = window_starts(scan.measured, length)
-        spans = [slice(start, start + length) for start in starts]
-        windows = [_window(scan.values[span], close, tr * scan.measured[span].sum(), design) for span in spans]
-        if any(len(members) for members, _, _ in windows):
-            graphs.append(_join(windows, starts, length))
-    return graphs
+def search_windows(recording: Recording, design: Design) -> list[list[slice]]:
+    """The windows of each hypergraph, from the shortest to the whole recording."""
+    *parts, whole = find_windows(recording, design.windows).values()
+    wanted = (design.windows.whole_run or not parts) and is_measured(recording, whole[0])
+    return [*parts, whole] if wanted else parts
+
+
+def build_hypergraph(recording: Recording, windows: list[slice], design: Design) -> Hypergraph:
+    """Find each window's cliques. The controls play no part in this, so a person has one hypergraph in any study."""
+    close, seconds = closeness(recording.coordinates), recording.durations * recording.measured
+    found = [_window(recording.signals[window], close, seconds[window].sum(), design) for window in windows]
+    members, features, links = zip(*found, strict=True)
+    numbers = np.repeat(np.arange(len(windows)), [len(rows) for rows in members])
+    hyperedges = Hyperedges(np.concatenate(members), numbers, np.concatenate(features))
+    packed = np.packbits(np.stack(links, axis=-1), axis=-1)
+    return Hypergraph(hyperedges, windows, packed, np.empty((len(close), 0), np.float32))
 
 
 def _window(signals: Floats, close: Floats, seconds: float, design: Design) -> tuple[Integers, Floats, Mask]:
@@ -247,10 +259,3 @@ def _window(signals: Floats, close: Floats, seconds: float, design: Design) -> t
 def _cliques(similarity: Floats, design: Design) -> tuple[Integers, Mask]:
     linked = mutual_graph(similarity, design.min_neighbours, design.max_neighbours)
     return grow_cliques(similarity, linked, design.max_size, design.max_seeds), linked
-
-
-def _join(windows: list[tuple[Integers, Floats, Mask]], starts: Integers, length: int) -> Hypergraph:
-    members, features, links = zip(*windows, strict=True)
-    numbers = np.repeat(np.arange(len(starts)), [len(rows) for rows in members])
-    hyperedges = Hyperedges(np.concatenate(members), numbers, np.concatenate(features))
-    return Hypergraph(hyperedges, starts, length, np.packbits(np.stack(links, axis=-1), axis=-1))

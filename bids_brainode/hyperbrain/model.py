@@ -1,19 +1,21 @@
-"""The networks that score hyperedges and regions, and their weights file."""
+"""The network, its building blocks (SetMixer, MLP-Mixer and Time2Vec), and its weights file."""
 
-from collections.abc import Sequence
-from dataclasses import asdict, astuple, dataclass
+from collections.abc import Mapping
+from dataclasses import asdict
 from pathlib import Path
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from bids_brainode.arrays import Floats, Integers
 from bids_brainode.hyperbrain.design import Design
+from bids_brainode.hyperbrain.features import CONTROL_FEATURES, MET_FEATURES, REGION_FEATURES
 from bids_brainode.hyperbrain.hypergraph import MEMBER_FEATURES
 from bids_brainode.hyperbrain.walks import AnonymousWalks
-from bids_brainode.learning.weights import load_weights, save_weights
+from bids_brainode.learning.weights import BUNDLED, load_weights, save_weights
+
+TIME_WIDTH = 4
+CPU = torch.device("cpu")
 
 
 def perceptron(inputs: int, hidden: int, outputs: int) -> nn.Sequential:
@@ -80,25 +82,23 @@ class Time2Vec(nn.Module):
         return torch.cat([angles[..., :1], angles[..., 1:].sin()], dim=-1)
 
 
-TIME_WIDTH = 4
-
-
 class HyperBrain(nn.Module):
-    """Scores hyperedges from the anonymous walks that start at their members."""
+    """Scores hyperedges from their members and the walks that start at them, and then regions against controls."""
 
     def __init__(self, design: Design) -> None:
         super().__init__()
         self.design = design
         positions, width = design.steps + 1, design.width
         member_width = 2 * width
-        self.identity = nn.Linear(2 * positions, width)
+        self.identity = nn.Linear(2 * positions + len(MET_FEATURES), width)
         self.hyperedge = SetMixer(width, width)
         self.time = Time2Vec(TIME_WIDTH)
         self.walk = MLPMixer(positions, width + TIME_WIDTH, 2 * width)
-        features = 0 if design.ridge is None else MEMBER_FEATURES
+        features = (0 if design.ridge is None else len(MEMBER_FEATURES)) + len(CONTROL_FEATURES)
         self.member = perceptron(width + TIME_WIDTH + features, 2 * member_width, member_width)
         self.group = SetMixer(member_width, 2 * member_width)
         self.head = perceptron(member_width, member_width, 1)
+        self.region = perceptron(len(REGION_FEATURES), design.region_width, 2) if design.knows_controls else None
 
     @property
     def device(self) -> torch.device:
@@ -116,85 +116,34 @@ class HyperBrain(nn.Module):
         log_odds: Tensor = self.head(self.group(groups, walks.present)).squeeze(-1)
         return log_odds
 
+    def score_regions(self, features: Tensor) -> Tensor:
+        """From (regions, REGION_FEATURES), the log odds of being altered, and of too much rather than too little.
+
+        The network corrects the fixed rule. Squashed inputs bound the correction, so a glaring anomaly scores high.
+        """
+        return features[:, :2] + (0 if self.region is None else self.region(4 * torch.tanh(features / 4)))
+
+
+def build_model(design: Design, tensors: Mapping[str, Tensor]) -> HyperBrain:
+    """A model with stored weights. Features and layers that are newer than they are get zero weight."""
+    with torch.random.fork_rng([]):
+        model = HyperBrain(design)
+    padded = {name: torch.zeros_like(blank) for name, blank in model.state_dict().items()}
+    for name, tensor in tensors.items():
+        padded[name][..., : tensor.shape[-1]] = tensor
+    model.load_state_dict(padded)
+    return model.eval()
+
 
 def save_model(model: HyperBrain, path: Path) -> None:
     """Store the weights with their design."""
     save_weights(path, model.state_dict(), "hyperbrain", asdict(model.design))
 
 
-def load_model(path: Path, device: torch.device) -> HyperBrain:
+def load_model(path: Path = BUNDLED / "hyperbrain.safetensors", device: torch.device = CPU) -> HyperBrain:
     """Load what `save_model` stored, ready to score."""
     tensors, config = load_weights(path, "hyperbrain")
-    config["window_seconds"] = tuple(config["window_seconds"])
-    model = HyperBrain(Design(**config))
-    model.load_state_dict(tensors)
-    return model.to(device).eval()
-
-
-HIDDEN = 48
-BATCH_ALTERED, BATCH_UNTOUCHED = 64, 256
-PASSES, MOST_STEPS = 25, 600
-LEARNING_RATE, WEIGHT_DECAY, DIRECTION_WEIGHT = 1e-2, 0.3, 0.2
-# The fixed rule gets this much more weight than training gave it, for anomalies unlike the simulated ones.
-RULE_BONUS = 0.3
-
-
-@dataclass(frozen=True)
-class RegionNetwork:
-    """One hidden layer: `inner` (hidden, features), `bias` (hidden,) and `outer` (hidden, 2)."""
-
-    inner: Floats
-    bias: Floats
-    outer: Floats
-
-    def __call__(self, features: Floats) -> tuple[Floats, Floats]:
-        """Each region's score, and the log odds that it has too much co-activation rather than too little.
-
-        Always on the CPU, so that a saved reference gives the same scores with and without a GPU.
-        """
-        logits = _logits(torch.tensor(features), [torch.tensor(weights) for weights in astuple(self)]).numpy()
-        return logits[:, 0] + RULE_BONUS * features[:, 0], logits[:, 1]
-
-
-def fixed_rule() -> RegionNetwork:
-    """A scorer with no hidden units, which corrects nothing."""
-    return RegionNetwork(np.zeros((0, 0), np.float32), np.zeros(0, np.float32), np.zeros((0, 2), np.float32))
-
-
-def _logits(features: torch.Tensor, weights: Sequence[torch.Tensor]) -> torch.Tensor:
-    inner, bias, outer = weights
-    if not len(outer):
-        return features[:, :2]
-    # Squashed inputs bound the correction, so an anomaly far beyond the simulated ones still scores high.
-    return features[:, :2] + functional.gelu(functional.linear(4 * torch.tanh(features / 4), inner, bias)) @ outer
-
-
-def train_region_network(
-    features: Floats, directions: Integers, rng: np.random.Generator, device: torch.device
-) -> RegionNetwork:
-    """Learn from (examples, features) whose `directions` are 1 (too much), -1 (too little) or 0 (untouched)."""
-    inputs, is_extra = (torch.tensor(each, dtype=torch.float32, device=device) for each in (features, directions > 0))
-    inner = rng.normal(0, features.shape[1] ** -0.5, (HIDDEN, features.shape[1]))
-    weights = [
-        torch.tensor(values, dtype=torch.float32, device=device, requires_grad=True)
-        for values in (inner, np.zeros(HIDDEN), np.zeros((HIDDEN, 2)))
-    ]
-    offset = torch.tensor(-4.0, device=device, requires_grad=True)
-    optimiser = torch.optim.AdamW(weights, weight_decay=WEIGHT_DECAY)
-    optimiser.add_param_group({"params": [offset], "weight_decay": 0})
-    is_altered = torch.tensor([1.0] * BATCH_ALTERED + [0.0] * BATCH_UNTOUCHED, device=device)
-    steps = min(MOST_STEPS, 1 + PASSES * int(np.count_nonzero(directions)) // BATCH_ALTERED)
-    rows = [
-        rng.choice(np.flatnonzero(directions), (steps, BATCH_ALTERED)),
-        rng.choice(np.flatnonzero(directions == 0), (steps, BATCH_UNTOUCHED)),
-    ]
-    for step, batch in enumerate(torch.tensor(np.hstack(rows), device=device)):
-        for group in optimiser.param_groups:
-            group["lr"] = LEARNING_RATE * (1 - step / steps)
-        optimiser.zero_grad()
-        logits = _logits(inputs[batch], weights)
-        whether = functional.binary_cross_entropy_with_logits(logits[:, 0] + offset, is_altered)
-        which = functional.binary_cross_entropy_with_logits(logits[:BATCH_ALTERED, 1], is_extra[batch[:BATCH_ALTERED]])
-        (whether + DIRECTION_WEIGHT * which).backward()
-        optimiser.step()
-    return RegionNetwork(*(values.detach().cpu().numpy() for values in weights))
+    if "window_seconds" in config:  # Format 1.
+        seconds, whole_run, most = map(config.pop, ("window_seconds", "whole_run", "max_windows"))
+        config |= {"windows": {"seconds": seconds, "whole_run": whole_run, "most": most}, "blend": {}}
+    return build_model(Design.from_stored(config), tensors).to(device)

@@ -1,25 +1,26 @@
-"""A person's runs, standardised and laid end to end, and the windows that are scanned in them."""
+"""A person's runs, standardised and laid end to end, and the windows that are searched in them."""
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
+from numpy.lib.stride_tricks import sliding_window_view
 
 from bids_brainode.arrays import Floats, Integers, Mask
 from bids_brainode.errors import InputError
-from bids_brainode.hyperbrain.design import Design
+from bids_brainode.hyperbrain.design import Windowing
 from bids_brainode.timeseries import TimeSeries
 
-# Faster series are averaged down towards this step, which loses nothing of the BOLD band.
-STEP_SECONDS = 2.0
-FEWEST_SAMPLES, FEWEST_REGIONS = 10, 4
-# Shorter windows are mostly noise.
-SHORTEST_WINDOW = 100.0
-WINDOW_GROWTH = 1.6
-WINDOW_STRIDE = 0.5
+FEWEST_SAMPLES, FEWEST_REGIONS = 8, 4
 LEAST_MEASURED = 0.5
+# Keys of windows that have no nominal length.
+WHOLE_RECORDING, WHOLE_RUN = math.inf, 1e9
+# Prewhitening raises no frequency that has under this share of the power, so rounding noise stays noise.
+WHITENING_ORDER, WHITENING_FLOOR = 8, 1e-4
 
 
 class Amount(NamedTuple):
@@ -30,22 +31,24 @@ class Amount(NamedTuple):
     runs: int
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Recording:
-    """The pooled runs of one person.
+    """The pooled runs of one person, in the regions that they cover.
 
     Attributes
     ----------
-    signals : (samples, regions)
-        Zero mean and unit variance in each run, and 0 where not covered.
-    covered : (regions,)
-        The regions that every run has.
+    signals : (samples, covered regions)
+        Zero mean and unit variance in each run.
+    covered : (regions of the atlas,)
+    atlas
+        A row per region of the atlas, as in `TimeSeries.regions`.
     run, onsets, durations, measured : (samples,)
         Each sample's run, its start in that run and its length in seconds, and the share that was measured.
     """
 
     signals: Floats
     covered: Mask
+    atlas: pd.DataFrame
     run: Integers
     onsets: Floats
     durations: Floats
@@ -56,9 +59,45 @@ class Recording:
         filled = np.average(1 - self.measured, weights=self.durations)
         return Amount(float(self.durations @ self.measured), float(filled), int(self.run[-1]) + 1)
 
-    def correlation(self) -> Floats:
-        """(regions, regions), with zeros in the rows and columns of what is not covered."""
-        return self.signals.T @ self.signals / len(self.signals)
+    @property
+    def runs(self) -> list[slice]:
+        bounds = np.searchsorted(self.run, np.arange(self.run[-1] + 2)).tolist()
+        return list(map(slice, bounds, bounds[1:]))
+
+    @cached_property
+    def coordinates(self) -> Floats:
+        """(covered regions, 3), and NaN throughout unless all are known."""
+        centres = self.atlas[["x", "y", "z"]].to_numpy(float)[self.covered]
+        return centres + 0 * centres.sum()
+
+    @cached_property
+    def sides(self) -> Floats:
+        return sides_of(self.atlas)[self.covered]
+
+    @cached_property
+    def broadband(self) -> Floats:
+        """The signals prewhitened, and with loud volumes turned down, as (fewer samples, covered regions).
+
+        The faster part of the BOLD band, which a low-pass filter weakens, says as much about a person as the slow part.
+        """
+        return np.concatenate([_prewhiten(self.signals[run], self.measured[run]) for run in self.runs])
+
+    def within(self, wanted: Mask) -> "Recording":
+        """The same, in those of the `wanted` regions of the atlas that it covers."""
+        kept = wanted[self.covered]
+        return self if kept.all() else replace(self, signals=self.signals[:, kept], covered=self.covered & wanted)
+
+    def on_atlas(self, values: Floats, blank: float = np.nan) -> Floats:
+        """Spread (covered regions, ...) over the atlas."""
+        spread = np.full((len(self.covered), *values.shape[1:]), blank, float)
+        spread[self.covered] = values
+        return spread
+
+
+def sides_of(atlas: pd.DataFrame) -> Floats:
+    """-1 for each region on the left, 1 on the right, and 0 for the midline or the unknown."""
+    named = atlas["hemisphere"].map({"L": -1.0, "R": 1.0})
+    return np.nan_to_num((named if named.notna().any() else np.sign(atlas["x"].astype(float))).to_numpy(float))
 
 
 def standardise(signals: Floats) -> Floats:
@@ -68,76 +107,78 @@ def standardise(signals: Floats) -> Floats:
     return centred / np.where(spread > 0, spread, 1)
 
 
-def pool_runs(name: str, scans: Sequence[TimeSeries], wanted: Mask) -> Recording:
-    """Pool the runs of the person called `name`, in those of the `wanted` (regions,) that they cover."""
-    if not scans:
+def pool_runs(name: str, runs: Sequence[TimeSeries], step: float, atlas: pd.DataFrame | None = None) -> Recording:
+    """Pool the filled and filtered runs of the person called `name`. `atlas` replaces their own table of regions."""
+    if not runs:
         raise InputError(f"{name} has no run to score. Leave them out of the study.")
-    covered = wanted.copy()
-    for scan in scans:
-        samples, width = scan.values.shape
-        if width != len(wanted):
-            raise InputError(f"A run of {name} has {width} regions, not {len(wanted)}. Use one atlas for everyone.")
-        if samples < FEWEST_SAMPLES or not scan.measured.any():
+    atlas = runs[0].regions if atlas is None else atlas
+    covered = np.ones(len(atlas), bool)
+    for run in runs:
+        samples, width = run.values.shape
+        if width != len(atlas):
+            raise InputError(f"A run of {name} has {width} regions, not {len(atlas)}. Use one atlas for everyone.")
+        if samples < FEWEST_SAMPLES or not run.measured.any():
             raise InputError(f"A run of {name} has too little data to score ({samples} samples). Raise --min-time.")
-        covered &= np.isfinite(scan.values).all(0) & (scan.values != scan.values[0]).any(0)
+        covered &= np.isfinite(run.values).all(0) & (run.values != run.values[0]).any(0)
     if covered.sum() < FEWEST_REGIONS:
         raise InputError(
             f"Only {covered.sum()} regions are covered in all runs of {name}. Leave them out of the study."
         )
-    runs = [_coarsen(scan, covered, number) for number, scan in enumerate(scans)]
-    signals, run, onsets, durations, measured = (np.concatenate(part) for part in zip(*runs, strict=True))
-    return Recording(signals, covered, run, onsets, durations, measured)
+    parts = [_coarsen(run, covered, number, step) for number, run in enumerate(runs)]
+    signals, numbers, onsets, durations, measured = (np.concatenate(part) for part in zip(*parts, strict=True))
+    return Recording(signals, covered, atlas, numbers, onsets, durations, measured)
 
 
-def _coarsen(scan: TimeSeries, covered: Mask, number: int) -> tuple[Floats, Integers, Floats, Floats, Floats]:
-    samples = len(scan.times)
-    step = float(scan.times[-1] - scan.times[0]) / (samples - 1)
-    starts = np.arange(0, samples, max(1, int(STEP_SECONDS / step + 1e-6)))
+def _coarsen(
+    run: TimeSeries, covered: Mask, number: int, step: float
+) -> tuple[Floats, Integers, Floats, Floats, Floats]:
+    samples = len(run.times)
+    tr = float(run.times[-1] - run.times[0]) / (samples - 1)
+    starts = np.arange(0, samples, max(1, int(step / tr + 1e-6)))
     counts = np.diff(starts, append=samples)
-    signals = np.add.reduceat(np.where(covered, scan.values, 0.0), starts) / counts[:, None]
-    measured = np.add.reduceat(scan.measured.astype(float), starts) / counts
-    run = np.full(len(starts), number)
-    return standardise(signals).astype(np.float32), run, scan.times[starts], counts * step, measured
+    signals = np.add.reduceat(run.values[:, covered].astype(float), starts) / counts[:, None]
+    measured = np.add.reduceat(run.measured.astype(float), starts) / counts
+    return standardise(signals), np.full(len(starts), number), run.times[starts], counts * tr, measured
 
 
-def windows_by_length(recording: Recording) -> dict[float, list[slice]]:
-    """The stretches of single runs to scan, keyed by nominal seconds; whole runs have an infinite key.
+def _prewhiten(signals: Floats, measured: Floats) -> Floats:
+    """The errors of one autoregression for all regions. Unlike a division of spectra, it leaves the ends clean."""
+    taps = min(WHITENING_ORDER, len(signals) // 4) + 1
+    stretches = sliding_window_view(signals, taps, axis=0)
+    lagged = stretches.reshape(-1, taps)
+    covariance = lagged.T @ lagged / len(lagged)
+    covariance = (covariance + covariance[::-1, ::-1]) / 2 + WHITENING_FLOOR * np.eye(taps)
+    errors = stretches @ np.linalg.inv(covariance)[-1]
+    for _ in range(2):
+        errors = standardise(errors)
+        errors /= (np.square(errors).mean(1, keepdims=True) + 1e-12) ** 0.25
+    return standardise(errors * sliding_window_view(measured, taps).mean(1, keepdims=True))
 
-    Mostly reconstructed stretches are left out, and so is a whole run that is the whole recording.
+
+def find_windows(recording: Recording, windowing: Windowing) -> dict[float, list[slice]]:
+    """Windows by their nominal seconds, ascending. The last is the whole recording; the others lie in one run.
+
+    They are spread from one end of the run to the other, and those that are mostly reconstructed are left out.
     """
     windows: dict[float, list[slice]] = {}
-    runs = recording.amount.runs
-    for number in range(runs):
-        first, last = np.searchsorted(recording.run, [number, number + 1]).tolist()
-        seconds = SHORTEST_WINDOW
-        while (length := round(seconds / recording.durations[first])) < 0.8 * (last - first):
-            count = 1 + int(np.ceil((last - first - length) / (WINDOW_STRIDE * length)))
-            starts = np.linspace(first, last - length, count).round().astype(int).tolist()
-            windows.setdefault(seconds, []).extend(slice(start, start + length) for start in starts)
-            seconds *= WINDOW_GROWTH
-        if runs > 1:
-            windows.setdefault(np.inf, []).append(slice(first, last))
+    for run in recording.runs:
+        samples, tr = run.stop - run.start, recording.durations[run.start]
+        shortest, last = max(FEWEST_SAMPLES, math.ceil(2 * samples / (windowing.most + 1))), 0
+        for seconds in windowing.seconds:
+            length = max(shortest, round(seconds / tr) if windowing.dense else math.ceil(round(seconds / tr, 3)))
+            if last < length < 0.8 * samples:
+                strides, last = 2 * (samples - length) / length, length
+                count = 1 + (math.ceil(strides) if windowing.dense else round(strides))
+                starts = np.linspace(run.start, run.stop - length, count).round().astype(int).tolist()
+                windows.setdefault(seconds, []).extend(slice(start, start + length) for start in starts)
+        if recording.amount.runs > 1:
+            windows.setdefault(WHOLE_RUN, []).append(run)
     usable = {
-        seconds: [window for window in spans if recording.measured[window].mean() >= LEAST_MEASURED]
-        for seconds, spans in windows.items()
+        seconds: [span for span in windows[seconds] if is_measured(recording, span)] for seconds in sorted(windows)
     }
-    return {seconds: spans for seconds, spans in usable.items() if spans}
+    whole = {WHOLE_RECORDING: [slice(0, len(recording.signals))]}
+    return {seconds: spans for seconds, spans in usable.items() if spans} | whole
 
 
-MIN_SAMPLES = 8
-
-
-def window_lengths(samples: int, tr: float, design: Design) -> list[int]:
-    """The distinct lengths in samples. One that the run could hold only once becomes the whole run."""
-    shortest = max(MIN_SAMPLES, math.ceil(2 * samples / (design.max_windows + 1)))
-    lengths = {max(shortest, math.ceil(round(seconds / tr, 3))) for seconds in design.window_seconds}
-    if design.whole_run:
-        lengths.add(samples)
-    return sorted({length if samples > 1.25 * length else samples for length in lengths})
-
-
-def window_starts(measured: Floats, length: int) -> Integers:
-    """Spread half-overlapping windows from end to end, and drop those that are mostly reconstructed."""
-    slack = len(measured) - length
-    starts = np.linspace(0, slack, round(2 * slack / length) + 1).round().astype(int)
-    return starts[[measured[start : start + length].mean() >= LEAST_MEASURED for start in starts]]
+def is_measured(recording: Recording, samples: slice) -> bool:
+    return bool(recording.measured[samples].mean() >= LEAST_MEASURED)

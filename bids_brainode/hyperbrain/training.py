@@ -4,121 +4,124 @@ import logging
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import lru_cache
+from functools import cache
 from pathlib import Path
 
 import numpy as np
 import torch
+from torch import Tensor
 from torch.nn.functional import softplus
 
+from bids_brainode.arrays import Integers
 from bids_brainode.errors import InputError, UsageError
-from bids_brainode.hyperbrain.anomalies import (
-    draw_plant,
-    draw_source,
-    label_hyperedges,
-    plant_signals,
-    time_courses,
-    verified_negatives,
-)
+from bids_brainode.hyperbrain.anomalies import label_hyperedges, simulate_anomalies, verified_negatives
+from bids_brainode.hyperbrain.controls import ControlStatistics, summarise_controls
 from bids_brainode.hyperbrain.design import PRESETS, Design
-from bids_brainode.hyperbrain.hypergraph import Hyperedges, build_hypergraphs, covered_regions, with_regions
+from bids_brainode.hyperbrain.features import against_controls, gather_evidence, region_features
+from bids_brainode.hyperbrain.hypergraph import build_hypergraph, search_windows
 from bids_brainode.hyperbrain.model import HyperBrain, load_model, save_model
+from bids_brainode.hyperbrain.recording import Recording, pool_runs
 from bids_brainode.hyperbrain.walks import AnonymousWalks, WalkSampler, anonymous_walks
 from bids_brainode.learning.loop import Schedule, fit
 from bids_brainode.timeseries import TimeSeries
 
-PER_LABEL = 48
-MAX_DRAWS = 200
-CACHED_RUNS = 256
-REGIONS_PER_PLANT = 50
-SMALLEST_ATLAS = 50
-UNLOCATED_SHARE = 0.4
-
-
-@dataclass(frozen=True)
-class Examples:
-    """Walks from hyperedges of one hypergraph, and which of those hyperedges are `anomalous` (scored,)."""
-
-    walks: AnonymousWalks
-    anomalous: torch.Tensor
-
-
-class ExampleSource:
-    """Draws a run, and from it normal hyperedges and anomalous ones.
-
-    The paper's anomalies are swapped hyperedges, which are no cliques. All that a run is ever scored on
-    are cliques, so the default's anomalies are the cliques that planted signals give rise to.
-    """
-
-    def __init__(self, scans: Sequence[TimeSeries], design: Design, device: torch.device) -> None:
-        self._scans, self._design, self._device = scans, design, device
-        self._untouched = lru_cache(CACHED_RUNS)(self._samplers)
-
-    def draw(self, rng: np.random.Generator) -> list[Examples]:
-        """Return examples from each of a random run's hypergraphs, with both labels among them."""
-        from_run = self._swapped if self._design.preset == "paper" else self._planted
-        for _ in range(MAX_DRAWS):
-            examples = from_run(int(rng.integers(len(self._scans))), rng)
-            if len({bool(label) for part in examples for label in part.anomalous.unique()}) == 2:
-                return examples
-        people = sorted({scan.participant for scan in self._scans})
-        raise InputError(
-            f"The runs of {', '.join(people[:5])} ({len(people)} in all) give no hyperedges to learn from. "
-            "Use an atlas with more covered regions, or runs with more measured volumes."
-        )
-
-    def _swapped(self, run: int, rng: np.random.Generator) -> list[Examples]:
-        examples = []
-        for sampler in self._untouched(run):
-            real = _some(sampler.graph.hyperedges, rng)
-            examples.append(self._examples(sampler, real, verified_negatives(sampler.graph, real, rng), rng))
-        return examples
-
-    def _planted(self, run: int, rng: np.random.Generator) -> list[Examples]:
-        columns = covered_regions(self._scans[run])
-        if not len(columns):
-            return []
-        courses, sizes = time_courses(self._scans[run].values[:, columns])
-        if len(columns) > SMALLEST_ATLAS and rng.random() < 0.5:
-            # A random part of the atlas stands in for coarser ones.
-            columns = rng.choice(columns, rng.integers(SMALLEST_ATLAS, len(columns)), replace=False)
-        scan = with_regions(self._scans[run], columns)
-        plants = [draw_plant(scan, rng) for _ in range(max(1, len(columns) // REGIONS_PER_PLANT))]
-        planted = plant_signals(scan, plants, [draw_source(courses, sizes, plant, rng) for plant in plants])
-        if rng.random() < UNLOCATED_SHARE:
-            planted = replace(planted, regions=planted.regions.assign(x=np.nan))
-        examples = []
-        for graph in build_hypergraphs(planted, self._design):
-            normal, anomalous = (_some(graph.hyperedges[rows], rng) for rows in label_hyperedges(graph, plants))
-            if len(normal) + len(anomalous):
-                examples.append(self._examples(WalkSampler(graph, self._design.time_bias), normal, anomalous, rng))
-        return examples
-
-    def _samplers(self, run: int) -> list[WalkSampler]:
-        scan = self._scans[run]
-        graphs = build_hypergraphs(with_regions(scan, covered_regions(scan)), self._design)
-        return [WalkSampler(graph, self._design.time_bias) for graph in graphs]
-
-    def _examples(
-        self, sampler: WalkSampler, normal: Hyperedges, anomalous: Hyperedges, rng: np.random.Generator
-    ) -> Examples:
-        both = normal + anomalous
-        labels = torch.arange(len(both), device=self._device) >= len(normal)
-        return Examples(anonymous_walks(sampler, both, self._design, rng, self._device), labels)
-
-
-def _some(hyperedges: Hyperedges, rng: np.random.Generator) -> Hyperedges:
-    return hyperedges[rng.permutation(len(hyperedges))[:PER_LABEL]]
-
-
 logger = logging.getLogger(__name__)
 
 DEFAULT_EPOCHS = 20
-STEPS_PER_EPOCH = 50
+STEPS_PER_EPOCH = 100
 FINE_TUNING_SHARE = 0.25
-PRE_TRAINING_RATE = 5e-3
-FINE_TUNING_RATE = 5e-4
-MAX_VALIDATION_DRAWS = 64
+PRE_TRAINING_RATE, FINE_TUNING_RATE = 5e-3, 5e-4
+# Simulated studies are kept and drawn from again, because making one takes far longer than learning from it.
+STUDIES_PER_EPOCH, PEOPLE_PER_STUDY, PEOPLE_PER_STEP, MOST_VALIDATION_STUDIES = 5, 16, 6, 10
+CONTROLS_PER_STUDY, FEWEST_CONTROLS = (8, 50), 3
+PER_LABEL, SMALLEST_ATLAS = 32, 50
+UNLOCATED_SHARE, UNCONTROLLED_SHARE = 0.3, 0.25
+# The log odds of a region being altered, before any evidence.
+PRIOR_LOG_ODDS, DIRECTION_WEIGHT = -3.0, 0.2
+
+
+@dataclass(frozen=True)
+class Example:
+    """One simulated person.
+
+    Attributes
+    ----------
+    walks, anomalous
+        Some hyperedges of one of their hypergraphs, and (scored,) labels.
+    regions, directions, is_focal
+        With controls, the (regions, features), each region's 1, -1 or 0, and whether it is in a small anomaly.
+    """
+
+    walks: AnonymousWalks
+    anomalous: Tensor
+    regions: Tensor | None
+    directions: Tensor
+    is_focal: Tensor
+
+
+class Studies:
+    """Small studies drawn from the controls' runs: some of them are the reference, and others get anomalies.
+
+    The paper's anomalies are swapped hyperedges, which are no cliques. All that a run is ever scored on
+    are cliques, so the default's anomalies are the cliques that altered signals give rise to.
+    """
+
+    def __init__(self, runs: Sequence[TimeSeries], design: Design, seed: int, device: torch.device) -> None:
+        self._runs, self._design, self._seed, self._device = runs, design, seed, device
+        self.examples = cache(self._examples)
+
+    def _examples(self, study: int) -> list[Example]:
+        rng = np.random.default_rng([self._seed, study])
+        drawn = [self._runs[number] for number in rng.permutation(len(self._runs))]
+        people = list({run.participant: run for run in drawn if run.names == drawn[0].names}.values())
+        atlas = people[0].regions.assign(x=np.nan) if rng.random() < UNLOCATED_SHARE else people[0].regions
+        wanted = np.ones(len(atlas), bool)
+        if self._design.preset != "paper" and len(atlas) > SMALLEST_ATLAS and rng.random() < 0.5:
+            # A random part of the atlas stands in for coarser ones.
+            wanted = rng.permutation(len(atlas)) < rng.integers(SMALLEST_ATLAS, len(atlas))
+        size = min(round(np.exp(rng.uniform(*np.log(CONTROLS_PER_STUDY)))), 2 * len(people) // 3)
+        size *= self._design.knows_controls and size >= FEWEST_CONTROLS
+        step = self._design.windows.step
+        pooled = [
+            pool_runs(run.participant, [run], step, atlas).within(wanted) for run in people[: size + PEOPLE_PER_STUDY]
+        ]
+        controls = summarise_controls(lambda: pooled[:size]) if size else None
+        cases = [pooled[size + number % (len(pooled) - size)] for number in range(PEOPLE_PER_STUDY)]
+        made = [self._example(case, None if rng.random() < UNCONTROLLED_SHARE else controls, rng) for case in cases]
+        if not (examples := [example for example in made if example]):
+            raise InputError(
+                f"The runs of {', '.join(run.participant for run in people[:5])} give no hyperedges to learn from. "
+                "Use an atlas with more covered regions, or runs with more measured volumes."
+            )
+        return examples
+
+    def _example(
+        self, recording: Recording, controls: ControlStatistics | None, rng: np.random.Generator
+    ) -> Example | None:
+        design, swaps = self._design, self._design.preset == "paper"
+        recording = recording.within(controls.known) if controls else recording
+        recording, anomalies = (recording, []) if swaps else simulate_anomalies(recording, rng)
+        if not (lengths := search_windows(recording, design)):
+            return None
+        evidence = controls and gather_evidence(recording, controls, design.windows)
+        graph = against_controls(build_hypergraph(recording, lengths[rng.integers(len(lengths))], design), evidence)
+        normal, anomalous = (graph.hyperedges[_some(rows, rng)] for rows in label_hyperedges(graph, anomalies))
+        if not len(normal):
+            return None
+        scored = normal + (verified_negatives(graph, normal, rng) if swaps else anomalous)
+        directions, is_focal = np.zeros((2, graph.regions), np.float32)
+        for anomaly in anomalies:
+            directions[anomaly.regions], is_focal[anomaly.regions] = anomaly.direction, not anomaly.is_wide
+        return Example(
+            anonymous_walks(WalkSampler(graph, design.time_bias), scored, design, rng, self._device),
+            torch.arange(len(scored), device=self._device) >= len(normal),
+            torch.tensor(region_features(recording, evidence), device=self._device) if evidence else None,
+            *torch.tensor(np.array([directions, is_focal]), device=self._device),
+        )
+
+
+def _some(rows: Integers, rng: np.random.Generator) -> Integers:
+    return rng.permutation(rows)[:PER_LABEL]
 
 
 def train(
@@ -142,16 +145,21 @@ def train(
         )
     model = _initial_model(preset, start_from, schedule.seed, device)
     rng = np.random.default_rng(schedule.seed)
-    held_out = ExampleSource(validation, model.design, device)
-    fixed = [held_out.draw(rng) for _ in range(min(MAX_VALIDATION_DRAWS, 4 * len(validation)))]
+    held_out = Studies(validation, model.design, schedule.seed, device)
+    fixed = [held_out.examples(study) for study in range(min(MOST_VALIDATION_STUDIES, math.ceil(len(validation) / 4)))]
 
-    def run_stage(stage: str, scans: Sequence[TimeSeries], epochs: int, learning_rate: float) -> None:
-        logger.info("HyperBrain: %s on %d runs.", stage, len(scans))
-        source = ExampleSource(scans, model.design, device)
+    def run_stage(stage: str, runs: Sequence[TimeSeries], epochs: int, learning_rate: float) -> None:
+        logger.info("HyperBrain: %s on %d runs.", stage, len(runs))
+        studies = Studies(runs, model.design, schedule.seed, device)
+
+        def batch_loss(rng: np.random.Generator) -> Tensor:
+            drawn = map(studies.examples, rng.integers(STUDIES_PER_EPOCH * epochs, size=PEOPLE_PER_STEP).tolist())
+            return loss(model, [examples[rng.integers(len(examples))] for examples in drawn])
+
         fit(
             model,
-            lambda rng: balanced_loss(model, source.draw(rng)),
-            lambda: float(np.mean([balanced_loss(model, examples).item() for examples in fixed])),
+            batch_loss,
+            lambda: float(np.mean([loss(model, examples).item() for examples in fixed])),
             replace(schedule, epochs=epochs),
             destination.with_suffix(f".{preset}-{stage}.checkpoint"),
             steps_per_epoch=STEPS_PER_EPOCH,
@@ -167,19 +175,31 @@ def train(
     save_model(model, destination)
 
 
-def balanced_loss(model: HyperBrain, examples: list[Examples]) -> torch.Tensor:
-    """Cross-entropy in which both labels weigh the same, so that a score is a log likelihood ratio."""
-    log_odds = torch.cat([model(part.walks) for part in examples])
-    anomalous = torch.cat([part.anomalous for part in examples])
-    return (softplus(-log_odds[anomalous]).mean() + softplus(log_odds[~anomalous]).mean()) / 2
+def loss(model: HyperBrain, examples: Sequence[Example]) -> Tensor:
+    """The cross-entropies of the hyperedges and, where there are controls, of the regions and their directions."""
+    log_odds = torch.cat([model(example.walks) for example in examples])
+    total = _balanced(log_odds, torch.cat([example.anomalous for example in examples]))
+    if known := [(each.regions, each.directions, each.is_focal) for each in examples if each.regions is not None]:
+        features, directions, is_focal = map(torch.cat, zip(*known, strict=True))
+        altered, too_much = model.score_regions(features).T
+        judged = (directions == 0) | (is_focal > 0)
+        total = total + _balanced(altered[judged] + PRIOR_LOG_ODDS, directions[judged] != 0)
+        total = total + DIRECTION_WEIGHT * _balanced(too_much[directions != 0], directions[directions != 0] > 0)
+    return total
 
 
-def split_people(scans: Sequence[TimeSeries], rng: np.random.Generator) -> tuple[list[TimeSeries], list[TimeSeries]]:
+def _balanced(log_odds: Tensor, labels: Tensor) -> Tensor:
+    """Both labels weigh the same, so that a score is a log likelihood ratio."""
+    errors = softplus(-log_odds[labels]), softplus(log_odds[~labels])
+    return torch.stack([each.sum() / max(len(each), 1) for each in errors]).mean()
+
+
+def split_people(runs: Sequence[TimeSeries], rng: np.random.Generator) -> tuple[list[TimeSeries], list[TimeSeries]]:
     """Runs to pre-train on and runs to fine-tune on. With under four people, both stages get them all."""
-    people = sorted({scan.participant for scan in scans})
+    people = sorted({run.participant for run in runs})
     later = set(rng.permutation(people)[: int(FINE_TUNING_SHARE * len(people))])
-    first = [scan for scan in scans if scan.participant not in later]
-    return first, [scan for scan in scans if scan.participant in later] or first
+    first = [run for run in runs if run.participant not in later]
+    return first, [run for run in runs if run.participant in later] or first
 
 
 def _initial_model(preset: str, start_from: Path | None, seed: int, device: torch.device) -> HyperBrain:

@@ -106,7 +106,7 @@ class AnonymousWalks:
 
     Attributes
     ----------
-    sets : list of (hyperedges, size, 2 (steps + 1))
+    sets : list of (hyperedges, size, 2 (steps + 1) + features of the regions)
         The hyperedges met, with a tensor per size, as padding would double the work.
     paths : (members, walks, steps + 1)
         Rows of the joined `sets`. A dead end is one past the last.
@@ -149,7 +149,7 @@ def anonymous_walks(
         regions, viewer = rows[sizes == size, :size], viewers[sizes == size, None]
         in_own = own[viewer, regions]
         in_others = (everyone[owner[viewer], regions] - in_own) / fellows[owner[viewer], None]
-        sets.append(np.concatenate([in_own, in_others], axis=-1))
+        sets.append(np.concatenate([in_own, in_others, graph.met[regions]], axis=-1))
 
     places = sizes.argsort(kind="stable").argsort()
     paths = np.full((len(owner), design.walks, design.steps + 1), len(rows))

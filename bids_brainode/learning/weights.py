@@ -12,14 +12,17 @@ from safetensors.torch import save
 from bids_brainode.atomic import write_bytes
 from bids_brainode.errors import InputError
 
-FORMAT_VERSION = 1
+# A model that is not named here has version 1.
+FORMAT_VERSIONS = {"hyperbrain": 2}
 BUNDLED = Path(__file__).parents[1] / "data"
 
 
 def save_weights(path: Path, tensors: Mapping[str, torch.Tensor], model: str, config: Mapping[str, Any]) -> None:
     """Store a state dictionary with the JSON-able `config` that rebuilds its module."""
     # One header entry, because safetensors writes several in a random order.
-    header = json.dumps({"format_version": FORMAT_VERSION, "model": model, "config": config}, sort_keys=True)
+    header = json.dumps(
+        {"format_version": FORMAT_VERSIONS.get(model, 1), "model": model, "config": config}, sort_keys=True
+    )
     on_cpu = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
     write_bytes(path, save(on_cpu, {"bids_brainode": header}))
 
@@ -32,7 +35,7 @@ def load_weights(path: Path, model: str) -> tuple[dict[str, torch.Tensor], dict[
             tensors = {name: stored.get_tensor(name) for name in stored.keys()}  # noqa: SIM118
     except (OSError, KeyError, SafetensorError) as error:
         raise InputError(f"{path} is not a weights file from bids-brainode-train ({error}).") from error
-    if header["format_version"] > FORMAT_VERSION:
+    if header["format_version"] > FORMAT_VERSIONS.get(header["model"], 1):
         raise InputError(f"{path} has format version {header['format_version']}. Upgrade bids-brainode to read it.")
     if header["model"] != model:
         raise InputError(f"{path} holds weights of {header['model']}, not of {model}.")

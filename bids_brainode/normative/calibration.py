@@ -1,150 +1,165 @@
-"""From scores to z and p: regress out the covariates, in mean and spread, and rank among held-out controls.
+"""From scores to z and p: adjust them for the covariates, and rank them among the held-out controls'."""
 
-Every effect is shrunk, and what stays unknown about it widens the predicted spread. That is how a site with
-few controls, or an amount of data that no control had, gets a wider null.
-"""
-
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.linalg import block_diag
-from scipy.special import ndtri, ndtri_exp
+from scipy.special import ndtr, ndtri, ndtri_exp
 
-from bids_brainode.arrays import Floats, Mask
+from bids_brainode.arrays import Floats
 from bids_brainode.hyperbrain.detection import Findings
-from bids_brainode.normative.covariates import INTERCEPT, SITE
+from bids_brainode.normative.covariates import Placement
+from bids_brainode.normative.regression import Regression, add_site, fit_regression
 
-# First guesses at the variance of an effect, as a share of the residual variance, worth this many observed effects.
-SITE_VARIANCE, OTHER_VARIANCE, GUESS_WEIGHT = 0.1, 0.03, 3.0
-# The prior variance of each effect on the log variance.
-SPREAD_VARIANCE = 0.04
-# The variance of one output leans on that of all, as if from this many more controls.
-POOLED_CONTROLS = 60
-ITERATIONS = 20
+# A regression, or the controls' sorted values, for each measure by its name.
+Calibration = Mapping[str, Regression]
+Nulls = Mapping[str, Floats]
+
+# People differ by about a tenth in Fisher's z, and by about 1 in the other measures.
+FISHER_UNIT = 0.1
+# The least variance of an unknown site's effect. Scanners differ most in what concerns the whole brain.
+NEW_SITE_VARIANCE = {"regions": 0.3, "peaks": 1.0, "departure": 4.0, "conformity": 1.5, "connectivity": 0.7, "networks": 0.7}
+OTHER_NEW_SITE_VARIANCE = 0.5
+# These decide a p nearly alone.
+RANKED = ("departure", "maximum")
+PRIOR_EXCESS, STEEPNESS = 0.7, 4.0
+MOST_NULL_VALUES = 100_000
+# A control who is scored again meets their own value in the null, to within rounding.
+TIE = 1e-4
 
 
 @dataclass(frozen=True)
-class Regression:
-    """A fit to several outputs at once, such as the regions, which share their priors.
+class Channel:
+    """One way to be unusual. A person's score is the highest of their channels'.
+
+    That is z, or |z| if `signed`, less the `handicap`. Below any `onset`, it falls off steeply.
+    """
+
+    handicap: float = 0.0
+    onset: float | None = None
+    signed: bool = False
+
+    def score(self, z: Floats) -> Floats:
+        return z - self.handicap - (0 if self.onset is None else STEEPNESS * (self.onset - z).clip(min=0))
+
+
+@dataclass(frozen=True)
+class Rules:
+    """How a reference turns adjusted scores into p. They are stored with it, because its nulls depend on them.
 
     Attributes
     ----------
-    weights : (columns, outputs)
-    uncertainty : (columns, columns)
-        The posterior covariance of each output's weights, as a share of its variance.
-    variance : (outputs,)
-    spread_weights : (columns,)
-        Effects on the log variance.
-    site_variance, spread_information : ()
-        The prior variance of a site's effect, and how much one person tells about a log variance.
+    lists_wide
+        Whether the channels' hyperedges are reported, and counted in the null of the best hyperedge.
+    smooth_tail
+        Whether p follows a tail fitted to the highest controls, or is a plain rank.
     """
 
-    weights: Floats
-    uncertainty: Floats
-    variance: Floats
-    spread_weights: Floats
-    site_variance: Floats
-    spread_information: Floats
-
-    def standardise(self, rows: Floats, values: Floats, *, fitted: bool = False) -> Floats:
-        """Set `values` (..., outputs) against what `rows` (..., columns) predict.
-
-        The residuals of people who were `fitted` are smaller than a newcomer's, and are scaled to match.
-        """
-        leverage = ((rows @ self.uncertainty) * rows).sum(-1)
-        share = np.exp(rows @ self.spread_weights) * ((1 - leverage).clip(min=0.1) if fitted else 1 + leverage)
-        return (values - rows @ self.weights) / np.sqrt(share[..., None] * self.variance)
+    channels: Mapping[str, Channel]
+    lists_wide: bool
+    smooth_tail: bool
+    fewest_for_p: int
 
 
-def fit_regression(rows: Floats, terms: Sequence[str], values: Floats, least_unseen: float = 0.0) -> Regression:
-    """Fit (people, outputs) `values`, which may have NaN, on (people, columns) `rows`, whose first column is 1.
-
-    The effect of a site that nobody in `rows` comes from has a variance of at least `least_unseen`.
-    """
-    seen = ~np.isnan(values)
-    overall = np.nanmean(values)
-    centres = overall + np.nansum(values - overall, 0) / (seen.sum(0) + 1)
-    filled = np.where(seen, values, centres) - overall
-    weights, uncertainty, site_variance = _fit_means(rows, np.array(terms), filled)
-    unseen = (np.array(terms) == SITE) & ~rows.any(0)
-    uncertainty[unseen, unseen] = uncertainty[unseen, unseen].clip(min=least_unseen)
-    leverage = ((rows @ uncertainty) * rows).sum(1, keepdims=True)
-    squares = seen * (filled - rows @ weights) ** 2 / (1 - leverage)
-    # One or two extreme controls must not set everyone's unit.
-    squares = squares.clip(max=np.sort(squares, axis=None)[-min(3, squares.size)])
-    # A variance of 1, the scale of all scores, counts as one more observation.
-    pooled = (squares.sum() + 1) / (seen.sum() + 1)
-    variance = (squares.sum(0) + POOLED_CONTROLS * pooled) / (seen.sum(0) + POOLED_CONTROLS)
-    ratios = (squares / variance).sum(1) / seen.sum(1)
-    information = 1 / max(float(ratios.var()), 2 / values.shape[1])
-    weights[0] += overall
-    spread_weights = _fit_log_variance(rows, ratios, information)
-    return Regression(weights, uncertainty, variance, spread_weights, np.array(site_variance), np.array(information))
+# Real lesions and drugs show most in the whole brain's departure, so the rest decide only when they stand out.
+RULES = Rules(
+    {
+        "departure": Channel(),
+        "network": Channel(0.7, onset=2.8),
+        "soft_maximum": Channel(1.0, onset=3.0),
+        "asymmetry": Channel(1.6, onset=3.6, signed=True),
+        "across": Channel(1.8, onset=3.8, signed=True),
+        "conformity": Channel(1.8, onset=3.8, signed=True),
+    },
+    lists_wide=True,
+    smooth_tail=True,
+    fewest_for_p=10,
+)
 
 
-def _fit_means(rows: Floats, terms: np.ndarray, values: Floats) -> tuple[Floats, Floats, float]:
-    """Ridge regression, with each term's prior variance chosen by MacKay's evidence updates."""
-    guess = np.where(terms == SITE, SITE_VARIANCE, OTHER_VARIANCE)
-    guess[terms == INTERCEPT] = 1.0
-    same_term = (terms[:, None] == terms).astype(float)
-    gram, moments, total = rows.T @ rows, rows.T @ values, np.square(values).sum()
-    prior = guess
-    for _ in range(ITERATIONS):
-        uncertainty = np.linalg.inv(gram + np.diag(1 / prior))
-        weights = uncertainty @ moments
-        noise = (total - np.vdot(weights, moments) + 1) / values.size
-        determined = (1 - uncertainty.diagonal() / prior) * values.shape[1]
-        found = np.square(weights).sum(1) / noise
-        prior = (same_term @ found + GUESS_WEIGHT * guess) / (same_term @ determined + GUESS_WEIGHT)
-    # One site alone says nothing of how sites differ.
-    return weights, uncertainty, prior[-1] if (terms == SITE).sum() > 1 else SITE_VARIANCE
+def measures(findings: Findings) -> dict[str, Floats]:
+    """The (outputs,) of each regression that takes the findings as they are."""
+    signed = {"connectivity": findings.connectivity / FISHER_UNIT, "networks": findings.networks / FISHER_UNIT}
+    wide = {name: np.array([hyperedge.score]) for name, hyperedge in findings.wide.items()}
+    return {"regions": findings.regions, "peaks": findings.peaks} | signed | wide
 
 
-def _fit_log_variance(rows: Floats, ratios: Floats, information: float) -> Floats:
-    """Gamma regression with a log link, by Fisher scoring with bounded steps."""
-    penalty = np.full(rows.shape[1], 1 / SPREAD_VARIANCE)
-    penalty[0] = 1
-    inverse = np.linalg.inv(information * rows.T @ rows + np.diag(penalty))
-    weights = np.zeros(rows.shape[1])
-    for _ in range(ITERATIONS):
-        gradient = information * rows.T @ (ratios * np.exp(-rows @ weights) - 1) - penalty * weights
-        step = inverse @ gradient
-        weights += step / max(1, np.abs(rows @ step).max())
-    return weights
+def _extremes(regions: Floats) -> dict[str, Floats]:
+    """The maximum and a soft maximum of the adjusted regions."""
+    maximum = np.nanmax(regions, keepdims=True)
+    soft = maximum + np.log(np.nanmean(np.exp(regions - maximum)))
+    return {"maximum": maximum, "soft_maximum": np.log(soft.clip(min=0) + 0.1)}
 
 
-def add_site(regression: Regression, rows: Floats, values: Floats) -> Regression:
-    """Append a column for a new site, from its controls' `rows` (without that column) and `values`."""
-    count, seen = len(rows), ~np.isnan(values)
-    residuals = np.where(seen, values - rows @ regression.weights, 0) / np.sqrt(regression.variance)
-    means = residuals.sum(0) / seen.sum(0).clip(min=1)
-    # A site may differ more than those of the reference did.
-    prior = max(float(regression.site_variance), float(np.square(means).mean()) - 1 / max(count, 1))
-    effects = residuals.sum(0) / (seen.sum(0) + 1 / prior)
-    doubt = 1 / (count + 1 / prior)
-    ratios = (seen * (residuals - effects) ** 2).sum(1) / seen.sum(1) / (1 - doubt)
-    ratios /= np.exp(rows @ regression.spread_weights)
-    prior_people = 1 / (SPREAD_VARIANCE * float(regression.spread_information))
-    return Regression(
-        np.vstack([regression.weights, effects * np.sqrt(regression.variance)]),
-        block_diag(regression.uncertainty, doubt),
-        regression.variance,
-        np.append(regression.spread_weights, np.log((ratios.sum() + prior_people) / (count + prior_people))),
-        regression.site_variance,
-        regression.spread_information,
+def adjust(calibration: Calibration, rules: Rules, person: Placement, findings: Findings) -> dict[str, Floats]:
+    """Standardise each measure. `maximum` has each region on the scale of the maximum over regions."""
+
+    def standardised(found: Mapping[str, Floats]) -> dict[str, Floats]:
+        fits = {name: calibration[name] for name in found if name in calibration}
+        return {name: fit.standardise(person, found[name], ranked=name in RANKED) for name, fit in fits.items()}
+
+    adjusted = standardised(measures(findings))
+    adjusted |= standardised(_extremes(adjusted["regions"]) | {"maximum": adjusted["regions"]})
+    channels = {name: channel for name, channel in rules.channels.items() if name in adjusted}
+    adjusted |= {name: np.abs(adjusted[name]) for name, channel in channels.items() if channel.signed}
+    adjusted["person"] = np.max([each.score(adjusted[name]) for name, each in channels.items()], 0)
+    return adjusted
+
+
+def listed_wide(rules: Rules, adjusted: Mapping[str, Floats], findings: Findings) -> dict[str, float]:
+    return {name: adjusted[name].item() for name in findings.wide if rules.lists_wide and name in adjusted}
+
+
+def _fit_each(
+    people: Sequence[Placement], controls: Sequence[Findings], fit: Callable[[str, Floats], Regression | None]
+) -> Calibration:
+    def fit_all(found: Sequence[Mapping[str, Floats]]) -> dict[str, Regression]:
+        blanks = {name: np.nan * values for each in found for name, values in each.items()}
+        fits = {name: fit(name, np.array([each.get(name, blank) for each in found])) for name, blank in blanks.items()}
+        return {name: regression for name, regression in fits.items() if regression}
+
+    fits = fit_all([measures(control) for control in controls])
+    regions = map(fits["regions"].standardise, people, (control.regions for control in controls))
+    return fits | fit_all([_extremes(each) for each in regions])
+
+
+def fit_calibration(people: Sequence[Placement], terms: Sequence[str], controls: Sequence[Findings]) -> Calibration:
+    """Fit to the controls' held-out findings."""
+    rows = np.array([person.row for person in people])
+    return _fit_each(
+        people,
+        controls,
+        lambda name, values: fit_regression(rows, terms, values, NEW_SITE_VARIANCE.get(name, OTHER_NEW_SITE_VARIANCE)),
     )
 
 
-MOST_VALUES = 100_000
-# A control who is scored again meets their own value in the null, to within rounding.
-TIE = 1e-4
+def calibrate_site(old: Calibration, people: Sequence[Placement], controls: Sequence[Findings]) -> Calibration:
+    """Add a site, which is the last column of its controls' rows. Other sites keep their scores."""
+    rows = np.array([person.row[:-1] for person in people])
+    return _fit_each(people, controls, lambda name, values: add_site(old[name], rows, values) if name in old else None)
+
+
+def pool_nulls(
+    calibration: Calibration, rules: Rules, people: Sequence[Placement], controls: Sequence[Findings]
+) -> Nulls:
+    pooled: dict[str, list[Floats]] = {}
+    for person, findings in zip(people, controls, strict=True):
+        adjusted = adjust(calibration, rules, person, findings)
+        own = {name: adjusted[name] for name in ("regions", "person")}
+        own |= {name: np.abs(adjusted[name]) for name in ("connectivity", "networks")}
+        own["maximum"], own["best_network"] = (
+            np.nanmax(each, keepdims=True) for each in (adjusted["maximum"], own["networks"])
+        )
+        own["peak"] = np.max([*adjusted["peaks"], *listed_wide(rules, adjusted, findings).values()], keepdims=True)
+        for name, values in own.items():
+            pooled.setdefault(name, []).append(values)
+    return {name: as_null(np.concatenate(values)) for name, values in pooled.items()}
 
 
 def as_null(values: Floats) -> Floats:
     """Sort the finite `values`, which forgets whose they were. Keep evenly spaced ones if there are very many."""
     ordered = np.sort(values[np.isfinite(values)])
-    stride = -(-len(ordered) // MOST_VALUES)
+    stride = -(-len(ordered) // MOST_NULL_VALUES)
     return np.ascontiguousarray(ordered[(len(ordered) - 1) % stride :: stride])
 
 
@@ -153,109 +168,29 @@ def rank_in(null: Floats, values: Floats) -> Floats:
     return np.where(np.isnan(values), np.nan, 1 + len(null) - np.searchsorted(null, values + TIE, "right"))
 
 
-def p_value(null: Floats, values: Floats) -> Floats:
-    """The rank over the size of the null plus one. A value that is in the null is set against the others."""
+def p_value(null: Floats, values: Floats, smooth_tail: bool = True) -> Floats:
+    """The share of controls who score as high. As a plain rank, a value that is in the null is set against the rest."""
+    if smooth_tail:
+        return ndtr(-z_score(null, values))
     rank = rank_in(null, values)
     is_member = rank_in(null, values - 2 * TIE) > rank
     return rank / (len(null) + 1 - is_member)
 
 
-def z_score(null: Floats, values: Floats) -> Floats:
-    """The normal quantile of each value's place in the null, whose upper tail is continued as an exponential."""
+def z_score(null: Floats, values: Floats, smooth_tail: bool = True) -> Floats:
+    """The normal quantile of each value's place in the null, whose upper tail is exponential.
+
+    A smooth tail replaces the highest values, and allows for how little they say of its decay. Otherwise the tail
+    only starts beyond them.
+    """
     count = len(null)
     z = np.interp(values, null, ndtri(np.arange(1, count + 1) / (count + 1)))
-    tail = null[-max(2, round(count**0.5)) :]
-    # The scores are standardised, so half a unit counts as one more observed excess.
-    decay = ((tail - tail[0]).sum() + 0.5) / len(tail)
-    above = -ndtri_exp(-np.log(count + 1) - (values - null[-1]).clip(min=0) / decay)
+    tail = null[-max(2, round(count**0.5) + smooth_tail) :]
+    # The scores are standardised, so about one unit counts as one more observed excess.
+    decay = ((tail - tail[0]).sum() + (PRIOR_EXCESS if smooth_tail else 0.5)) / len(tail)
+    start = tail[0 if smooth_tail else -1]
+    excess = (values - start).clip(min=0) / decay
+    log_tail = np.log(len(tail)) - len(tail) * np.log1p(excess / len(tail)) if smooth_tail else -excess
     # Being more ordinary than every control means little, so there only the order is kept.
-    return np.where(values > null[-1], above, z - 0.25 * np.log1p((null[0] - values).clip(min=0)))
-
-
-# Scanners differ most in overall conformity, so it decides a person's score only when it is extreme.
-CONFORMITY_HANDICAP = 1.5
-# Sites differ in how often a person has one extreme region, far more than their means show.
-UNSEEN_SITE_VARIANCE = 0.5
-FOUND = ("regions", "peaks", "conformity")
-
-
-@dataclass(frozen=True)
-class Calibration:
-    """One fold's regressions: of the regions, their maximum and soft maximum, and the rest of the findings."""
-
-    regions: Regression
-    maximum: Regression
-    soft_maximum: Regression
-    peaks: Regression
-    conformity: Regression
-
-
-@dataclass(frozen=True)
-class Adjusted:
-    """A person's standardised scores. `as_maximum` puts each region on the scale of the maximum over regions."""
-
-    regions: Floats
-    as_maximum: Floats
-    person: Floats
-    peaks: Floats
-
-
-@dataclass(frozen=True)
-class Nulls:
-    """The sorted, adjusted scores of held-out controls."""
-
-    regions: Floats
-    maximum: Floats
-    person: Floats
-    peak: Floats
-
-
-def _summarise(regions: Floats) -> tuple[Floats, Floats]:
-    """The maximum and a soft maximum (..., 1) of adjusted (..., regions)."""
-    maximum = np.nanmax(regions, -1, keepdims=True)
-    soft = maximum + np.log(np.nanmean(np.exp(regions - maximum), -1, keepdims=True))
-    return maximum, np.log(soft.clip(min=0) + 0.1)
-
-
-def adjust(calibration: Calibration, row: Floats, findings: Findings) -> Adjusted:
-    regions = calibration.regions.standardise(row, findings.regions)
-    local = calibration.soft_maximum.standardise(row, _summarise(regions)[1])
-    overall = np.abs(calibration.conformity.standardise(row, findings.conformity))
-    return Adjusted(
-        regions,
-        calibration.maximum.standardise(row, regions),
-        np.maximum(local, overall - CONFORMITY_HANDICAP),
-        calibration.peaks.standardise(row, findings.peaks),
-    )
-
-
-def _fit_each(
-    rows: Floats, controls: Sequence[Findings], used: Mask, fit: Callable[[str, Floats], Regression]
-) -> Calibration:
-    values = {name: np.array([getattr(each, name) for each in controls])[used] for name in FOUND}
-    fits = {name: fit(name, values[name]) for name in FOUND}
-    maximum, soft = _summarise(fits["regions"].standardise(rows[used], values["regions"], fitted=True))
-    return Calibration(maximum=fit("maximum", maximum), soft_maximum=fit("soft_maximum", soft), **fits)
-
-
-def fit_calibration(rows: Floats, terms: Sequence[str], controls: Sequence[Findings], used: Mask) -> Calibration:
-    """Fit to the held-out findings of the `used` (controls,), whose (controls, columns) design is `rows`."""
-
-    def fit(name: str, values: Floats) -> Regression:
-        return fit_regression(rows[used], terms, values, 0 if name == "regions" else UNSEEN_SITE_VARIANCE)
-
-    return _fit_each(rows, controls, used, fit)
-
-
-def calibrate_site(old: Calibration, rows: Floats, controls: Sequence[Findings], used: Mask) -> Calibration:
-    """Add a site, which is the last column of `rows`, from its `used` controls. Other sites keep their scores."""
-    return _fit_each(rows, controls, used, lambda name, values: add_site(getattr(old, name), rows[used, :-1], values))
-
-
-def pool_nulls(controls: Sequence[Adjusted]) -> Nulls:
-    return Nulls(
-        as_null(np.concatenate([control.regions for control in controls])),
-        as_null(np.array([np.nanmax(control.as_maximum) for control in controls])),
-        as_null(np.concatenate([control.person for control in controls])),
-        as_null(np.array([control.peaks.max() for control in controls])),
-    )
+    below = z - 0.25 * np.log1p((null[0] - values).clip(min=0))
+    return np.where(values > start, -ndtri_exp(log_tail - np.log(count + 1)), below)

@@ -9,7 +9,6 @@ from scipy.special import ndtri
 from scipy.stats import rankdata
 
 from bids_brainode.arrays import Floats, Integers, Mask
-from bids_brainode.normative.model import FEWEST_CONTROLS_FOR_P
 
 PERMUTATIONS, BATCH = 4_999, 50
 # A region is tested if this many people on each side have it.
@@ -121,8 +120,8 @@ def contrast_groups(
     for group in sorted(set(participants.group[~is_control])):
         chosen = is_control | (participants.group == group).to_numpy()
         in_group, site_columns = ~is_control[chosen], indicators(sites[chosen])
-        if is_control.sum() < FEWEST_CONTROLS_FOR_P:
-            reason = f"the study has under {FEWEST_CONTROLS_FOR_P} controls"
+        if is_control.sum() < FEWEST_PEOPLE:
+            reason = "too few controls were scored with it"
         elif in_group.sum() < FEWEST_PEOPLE:
             reason = "it has one member"
         elif is_aliased(in_group, site_columns):

@@ -1,5 +1,6 @@
 """People, and how their covariates and amounts of data become the rows of a regression."""
 
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
@@ -7,6 +8,7 @@ import numpy as np
 
 from bids_brainode.arrays import Floats
 from bids_brainode.errors import InputError
+from bids_brainode.hyperbrain.controls import FEWEST_IN_A_MEAN
 from bids_brainode.hyperbrain.recording import Amount
 from bids_brainode.timeseries import TimeSeries
 
@@ -21,7 +23,7 @@ class Person:
     Attributes
     ----------
     name
-        Unique in a study. It also picks the person's fold, so spell it alike at both levels.
+        Unique in a study.
     group
         The label in the group column.
     covariates
@@ -44,6 +46,37 @@ AMOUNTS = ("(seconds kept)", "(share filled)", "(runs)")
 # Fixed, because the controls may not differ in their amount of data at all.
 AMOUNT_UNITS = np.array([0.4, 0.2, 0.7])
 MOST_UNSHARED_LEVELS = 10
+# Far beyond the controls is further than this share of their range, and than this share of its nearer end.
+FAR_WIDTHS, FAR_SHARE = 0.35, 0.2
+LEAST_MOTION = 0.02
+
+
+@dataclass(frozen=True)
+class Scale:
+    """A continuous covariate in the controls, and the range outside which its trend is not extended."""
+
+    centre: float
+    unit: float
+    low: float
+    high: float
+
+
+@dataclass(frozen=True)
+class Placement:
+    """Where a person stands in the regressions.
+
+    Attributes
+    ----------
+    row : (columns,)
+    new_site
+        Too few controls come from their site to say what it does.
+    fitted
+        They are among the controls that the regressions were fitted on.
+    """
+
+    row: Floats
+    new_site: bool
+    fitted: bool = False
 
 
 @dataclass(frozen=True)
@@ -54,15 +87,16 @@ class Coding:
     ----------
     usual_amount
         The controls' mean of `amount_terms`.
-    numbers
-        The centre and unit of each continuous covariate.
     levels
-        The values of each category. Each has a column, because priors, not a baseline, identify the effects.
+        The values of each category that have a column: all of them, as priors, not a baseline, identify the effects.
+    rare
+        Its other values in the study. Their mean would be that of too few controls to save.
     """
 
     usual_amount: Sequence[float]
-    numbers: Mapping[str, Sequence[float]]
+    numbers: Mapping[str, Scale]
     levels: Mapping[str, Sequence[str]]
+    rare: Mapping[str, Sequence[str]]
 
     @property
     def categories(self) -> list[str]:
@@ -74,45 +108,62 @@ class Coding:
         """The term to which each column belongs."""
         return [INTERCEPT, *AMOUNTS, *sorted(self.numbers), *(n for n in self.categories for _ in self.levels[n])]
 
-    def row(self, person: Person, amount: Amount) -> Floats:
-        amounts = (amount_terms(amount) - self.usual_amount) / AMOUNT_UNITS
-        return np.concatenate([[1], amounts, self.covariate_terms(person)])
-
-    def covariate_terms(self, person: Person) -> list[float]:
-        """Also refuses a person whom this design cannot describe."""
-        terms = [(_number(person, name) - centre) / unit for name, (centre, unit) in sorted(self.numbers.items())]
+    def place(self, person: Person, amount: Amount, *, fitted: bool = False, clip: bool = True) -> Placement:
+        """Also refuses a person whom this coding cannot describe. Without `clip`, trends go on beyond the controls."""
+        row = [1.0, *(amount_terms(amount) - self.usual_amount) / AMOUNT_UNITS]
+        for name, scale in sorted(self.numbers.items()):
+            value = _number(person, name)
+            row.append(((np.clip(value, scale.low, scale.high) if clip else value) - scale.centre) / scale.unit)
         for name in self.categories:
-            value, known = level_of(person, name), self.levels[name]
-            if value not in known:
-                remedy = "Code it as the reference does."
-                if name == SITE:
-                    remedy = "Run the group level with --reference on a study with controls from this site."
+            value, known = level_of(person, name), [*self.levels[name], *self.rare.get(name, ())]
+            if value not in known and name != SITE:
                 raise InputError(
-                    f"{person.name} has {name} {value!r}, but the reference knows only {', '.join(known)}. {remedy}"
+                    f"{person.name} has {name} {value!r}, but the reference knows only {', '.join(sorted(known))}. "
+                    "Code it as the reference does."
                 )
-            terms += [float(value == level) for level in known]
-        return terms
+            row += [float(value == level) for level in self.levels[name]]
+        return Placement(np.array(row), SITE in self.levels and level_of(person, SITE) not in self.levels[SITE], fitted)
+
+    def beyond_range(self, person: Person, controls: int) -> dict[str, bool]:
+        """The covariates in which a person lies outside the controls' range, and whether far outside."""
+        beyond = {}
+        for name, scale in self.numbers.items():
+            value = _number(person, name)
+            nearest = np.clip(value, scale.low, scale.high)
+            # A few controls seldom span their population, so their range is trusted further.
+            allowed = max((scale.high - scale.low) * (FAR_WIDTHS + (10 / controls) ** 2), FAR_SHARE * abs(nearest))
+            if value != nearest:
+                beyond[name] = bool(abs(value - nearest) > allowed)
+        return beyond
+
+    def range_of(self, name: str) -> tuple[float, float]:
+        """In the covariate's own unit."""
+        bounds = np.array([self.numbers[name].low, self.numbers[name].high])
+        low, high = np.exp(bounds) - LEAST_MOTION if name == MOTION else bounds
+        return float(low), float(high)
 
 
 def amount_terms(amount: Amount) -> Floats:
     return np.array([np.log(amount.seconds_kept), amount.share_filled, np.log(amount.runs)])
 
 
-def fit_design(people: Sequence[Person]) -> Coding:
-    """Describe the covariates of a study. A level that only patients have gets a column, and so a wider null."""
-    numbers, levels = {}, {}
+def fit_coding(controls: Sequence[Person], others: Sequence[Person] = ()) -> Coding:
+    """Describe the controls' covariates. The `others` only add to the levels that are no slip of the pen."""
+    people, numbers, levels, rare = [*controls, *others], {}, {}, {}
     for name in sorted({name for person in people for name in person.covariates}):
         if name == SITE or any(isinstance(person.covariates.get(name), str) for person in people):
-            levels[name] = sorted({level_of(person, name) for person in people})
+            counts = Counter(level_of(person, name) for person in controls)
+            levels[name] = sorted(level for level, count in counts.items() if count >= FEWEST_IN_A_MEAN)
+            rare[name] = sorted({level_of(person, name) for person in people} - {*levels[name]})
             # Such a category explains nothing, and would put identifiers into the reference.
-            if len(levels[name]) == len(people) > MOST_UNSHARED_LEVELS:
+            if name != SITE and len(rare[name]) == len(people) > MOST_UNSHARED_LEVELS:
                 raise InputError(
                     f"The covariate {name} is text that differs for everyone. Leave it out of --covariates."
                 )
         else:
-            values = np.sort([_number(person, name) for person in people])
-            numbers[name] = [float(values.mean()), float(values.std()) if np.ptp(values) else 1.0]
-    return Coding([0.0] * len(AMOUNTS), numbers, levels)
+            values = np.sort([_number(person, name) for person in controls])
+            numbers[name] = Scale(values.mean(), values.std() if np.ptp(values) else 1.0, values[0], values[-1])
+    return Coding([0.0] * len(AMOUNTS), numbers, levels, rare | {SITE: []})
 
 
 def level_of(person: Person, name: str) -> str:
@@ -132,4 +183,4 @@ def _number(person: Person, name: str) -> float:
     if isinstance(value, str):
         raise InputError(f"{person.name} has {name} {value!r}, but the reference needs a number there.")
     # Motion is so skewed that one restless person would otherwise set its slope.
-    return float(np.log(max(value, 0) + 0.02)) if name == MOTION else value
+    return float(np.log(max(value, 0) + LEAST_MOTION)) if name == MOTION else value

@@ -1,196 +1,19 @@
-"""`NormativeModel`: fit a reference on controls, and score a person against it. Both levels use these functions."""
+"""`NormativeModel`: the group level's reference, for arrays and data frames."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
-from operator import itemgetter
 from pathlib import Path
 from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
-import torch
 from numpy.typing import ArrayLike
 
-from bids_brainode.arrays import Floats, Integers
 from bids_brainode.errors import InputError
-from bids_brainode.hyperbrain.detection import DIRECTIONS, Detector, Findings, detect, fit_detector
-from bids_brainode.hyperbrain.recording import Recording, pool_runs
-from bids_brainode.normative.calibration import (
-    adjust,
-    calibrate_site,
-    fit_calibration,
-    p_value,
-    pool_nulls,
-    rank_in,
-    z_score,
-)
-from bids_brainode.normative.covariates import SITE, Person, amount_terms, fit_design, level_of
-from bids_brainode.normative.reference import (
-    FOLDS,
-    Fold,
-    Reference,
-    choose_salt,
-    fold_of,
-    load_reference,
-    save_reference,
-)
-from bids_brainode.progress import progress
-from bids_brainode.timeseries import TimeSeries
-
-# With fewer, no p could fall below 0.05.
-FEWEST_CONTROLS_FOR_P = 20
-FEWEST_CONTROLS = 3
-HYPEREDGE_COLUMNS = ["run", "onset", "duration", "regions", "score", "direction", "p"]
-
-
-@dataclass(frozen=True)
-class PersonScores:
-    """How unusual a person is. High is unusual, and every p is NaN under 20 controls.
-
-    Attributes
-    ----------
-    score, z, p, rank
-        Of the person as a whole. `score` is not calibrated, and a `rank` of 1 is beyond every control.
-    regions
-        `region`, `score`, `z`, `p` and `p_fwe`, with NaN where a region is not covered.
-    hyperedges
-        `run`, `onset`, `duration`, `regions`, `score`, `direction`, and a `p` corrected for the whole search.
-    """
-
-    score: float
-    z: float
-    p: float
-    rank: float
-    regions: pd.DataFrame
-    hyperedges: pd.DataFrame
-
-
-def score_person(reference: Reference, person: Person) -> PersonScores:
-    """Score a person's pooled runs. Call `check_compatible` first.
-
-    Examples
-    --------
-    >>> scores = score_person(load_reference(folder), person)  # doctest: +SKIP
-    >>> scores.regions.query("p_fwe < 0.05").region  # doctest: +SKIP
-    """
-    return calibrate(reference, person, examine(reference.fold_for(person.name).detector, person))
-
-
-def examine(detector: Detector, person: Person) -> Findings:
-    return detect(detector, pool_runs(person.name, person.load_runs(), detector.known))
-
-
-def calibrate(reference: Reference, person: Person, findings: Findings) -> PersonScores:
-    """Turn what the person's own fold found into z and p."""
-    calibration, nulls = reference.fold_for(person.name).calibration, reference.nulls
-    row = reference.design.row(person, findings.amount)
-    adjusted = adjust(calibration, row, findings)
-
-    def p_from(null: Floats, values: Floats) -> Floats:
-        return p_value(null, values) if reference.controls >= FEWEST_CONTROLS_FOR_P else np.full_like(values, np.nan)
-
-    regions = pd.DataFrame({"region": reference.regions, "score": findings.regions})
-    regions["z"], regions["p"] = z_score(nulls.regions, adjusted.regions), p_from(nulls.regions, adjusted.regions)
-    regions["p_fwe"] = np.maximum(regions.p, p_from(nulls.maximum, adjusted.as_maximum))
-
-    hyperedges = []
-    for edge in findings.hyperedges:
-        score = calibration.peaks.standardise(row, np.array(edge.score))[DIRECTIONS.index(edge.direction)]
-        names = tuple(reference.regions[region] for region in edge.regions)
-        p = p_from(nulls.peak, score).item()
-        hyperedges += [(*span, names, float(score), edge.direction, p) for span in edge.spans]
-    hyperedges.sort(key=itemgetter(HYPEREDGE_COLUMNS.index("score")), reverse=True)
-
-    z, p, rank = (read(nulls.person, adjusted.person).item() for read in (z_score, p_from, rank_in))
-    return PersonScores(findings.score, z, p, rank, regions, pd.DataFrame(hyperedges, columns=HYPEREDGE_COLUMNS))
-
-
-# Every control enters the typical correlations. The rest of a detector is learned from a sample kept in memory.
-MOST_SAMPLED_CONTROLS, MOST_SAMPLED_BYTES = 250, 500_000_000
-
-
-def fit_reference(
-    people: Sequence[Person],
-    controls: Sequence[Person],
-    *,
-    regions: Sequence[str],
-    preprocessing: Mapping[str, Any],
-    seed: int,
-    device: torch.device,
-    learn: bool = True,
-) -> tuple[Reference, dict[str, Findings]]:
-    """Return the reference and the controls' held-out findings. Of other `people`, only covariates are read."""
-    rng = np.random.default_rng(seed)
-    controls = sorted(controls, key=lambda person: person.name)
-    design = fit_design(people)
-    count = min(FOLDS, len(controls))
-    salt = choose_salt([person.name for person in controls], count, rng)
-    folds = np.array([fold_of(person.name, salt, count) for person in controls])
-    detectors = _fit_detectors(controls, folds, len(regions), rng, device, learn)
-    held_out = progress(controls, "Scoring held-out controls")
-    found = [examine(detectors[fold], person) for person, fold in zip(held_out, folds, strict=True)]
-
-    design = replace(design, usual_amount=np.mean([amount_terms(each.amount) for each in found], 0).tolist())
-    rows = np.array([design.row(person, each.amount) for person, each in zip(controls, found, strict=True)])
-    calibrations = [fit_calibration(rows, design.terms, found, folds != fold) for fold in range(count)]
-    nulls = pool_nulls(list(map(adjust, [calibrations[fold] for fold in folds], rows, found)))
-    reference = Reference(
-        list(regions), dict(preprocessing), salt, design, list(map(Fold, detectors, calibrations)), nulls
-    )
-    return reference, {person.name: each for person, each in zip(controls, found, strict=True)}
-
-
-def _fit_detectors(
-    controls: Sequence[Person],
-    folds: Integers,
-    regions: int,
-    rng: np.random.Generator,
-    device: torch.device,
-    learn: bool,
-) -> list[Detector]:
-    totals = np.zeros((folds.max() + 1, regions, regions))
-    sample: list[tuple[int, Recording]] = []
-    sampled_bytes = 0
-    for number in progress(rng.permutation(len(controls)).tolist(), "Reading controls"):
-        person, fold = controls[number], folds[number]
-        recording = pool_runs(person.name, person.load_runs(), np.ones(regions, bool))
-        totals[fold] += recording.correlation()
-        if len(sample) < MOST_SAMPLED_CONTROLS and sampled_bytes < MOST_SAMPLED_BYTES:
-            sample.append((fold, recording))
-            sampled_bytes += recording.signals.nbytes
-    detectors = []
-    for fold, fold_rng in enumerate(progress(rng.spawn(len(totals)), "Fitting folds")):
-        others = [recording for other, recording in sample if other != fold]
-        detectors.append(fit_detector(np.delete(totals, fold, 0).sum(0), others, fold_rng, device, learn=learn))
-    return detectors
-
-
-def add_sites(
-    reference: Reference, people: Sequence[Person], controls: Sequence[Person]
-) -> tuple[Reference, dict[str, Findings]]:
-    """Calibrate on their local controls the sites that are new to `reference`. Also return those controls' findings."""
-    if not reference.sites:
-        return reference, {}
-    found: dict[str, Findings] = {}
-    for site in sorted({level_of(person, SITE) for person in people} - {*reference.sites}):
-        local = sorted((person for person in controls if level_of(person, SITE) == site), key=lambda p: p.name)
-        folds = np.array([fold_of(person.name, reference.salt, len(reference.folds)) for person in local])
-        if not local:
-            raise InputError(
-                f"The site {site!r} is new to the reference, which knows {', '.join(reference.sites)}. "
-                "Add controls from that site to calibrate it, or leave its people out."
-            )
-        design = replace(reference.design, levels={**reference.design.levels, SITE: [*reference.sites, site]})
-        found |= {person.name: examine(reference.fold_for(person.name).detector, person) for person in local}
-        rows = np.array([design.row(person, found[person.name].amount) for person in local])
-        findings = [found[person.name] for person in local]
-        extended = [
-            replace(fold, calibration=calibrate_site(fold.calibration, rows, findings, folds != number))
-            for number, fold in enumerate(reference.folds)
-        ]
-        reference = replace(reference, design=design, folds=extended)
-    return reference, found
-
+from bids_brainode.hyperbrain.model import load_model
+from bids_brainode.normative.covariates import Person
+from bids_brainode.normative.reference import Reference, load_reference, save_reference
+from bids_brainode.normative.scoring import FEWEST_CONTROLS, PersonScores, fit_reference, score_person
+from bids_brainode.timeseries import TimeSeries, region_table
 
 Run: TypeAlias = TimeSeries | pd.DataFrame | ArrayLike
 Runs: TypeAlias = Run | Sequence[Run]
@@ -237,6 +60,7 @@ class NormativeModel:
         covariates: pd.DataFrame | None = None,
         *,
         tr: float | None = None,
+        regions: pd.DataFrame | None = None,
     ) -> "NormativeModel":
         """Learn what is normal, and return this model.
 
@@ -249,6 +73,9 @@ class NormativeModel:
             `site` is the site, and `mean_fd` is head motion.
         tr
             In seconds. A `TimeSeries` has its own.
+        regions
+            A row per region: `region`, and any of `network`, `hemisphere`, `x`, `y` and `z`. By default, the first
+            control's.
         """
         names = list(controls) if isinstance(controls, Mapping) else [f"control {n + 1}" for n in range(len(controls))]
         if len(names) < FEWEST_CONTROLS:
@@ -262,12 +89,10 @@ class NormativeModel:
             raise InputError(f"There are {len(names)} controls, but {len(table)} rows of covariates.")
         rows = [row for _, row in table.astype(object).iterrows()]
         people = [_as_person(runs, row, tr, name) for runs, row, name in zip(controls, rows, names, strict=True)]
-        regions = people[0].load_runs()[0].names
+        atlas = people[0].load_runs()[0].regions if regions is None else region_table(regions)
         for person in people:
-            _check_regions(person, regions)
-        self._reference, _ = fit_reference(
-            people, people, regions=regions, preprocessing={}, seed=0, device=torch.device("cpu")
-        )
+            _check_regions(person, list(atlas["region"]))
+        self._reference = fit_reference(people, atlas, load_model()).reference
         return self
 
     def score(
@@ -287,7 +112,8 @@ class NormativeModel:
         Returns
         -------
         PersonScores
-            The person's `z` and `p`, and tables of their `regions` and `hyperedges`.
+            The person's `z` and `p`, and tables of their `regions`, `networks` and `hyperedges`. Read its `notes`.
+            A control is known by their data, and set against the others.
         """
         if isinstance(covariates, pd.DataFrame):
             if len(covariates) != 1:

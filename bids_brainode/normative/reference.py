@@ -3,87 +3,113 @@
 import hashlib
 import json
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, fields, is_dataclass
+from dataclasses import asdict, dataclass, fields, is_dataclass, replace
 from pathlib import Path
 from typing import Any, get_type_hints
 
 import numpy as np
+import pandas as pd
+import torch
 from safetensors.numpy import load, save
 
 from bids_brainode.arrays import Floats
 from bids_brainode.atomic import write_bytes, write_text
 from bids_brainode.errors import InputError
-from bids_brainode.hyperbrain.detection import Detector
-from bids_brainode.normative.calibration import Calibration, Nulls
-from bids_brainode.normative.covariates import SITE, Coding
+from bids_brainode.hyperbrain.controls import DEPARTURES, FEWEST_IN_A_MEAN, ControlStatistics
+from bids_brainode.hyperbrain.design import PRESETS, Blend, Design, Windowing
+from bids_brainode.hyperbrain.model import HyperBrain, build_model
+from bids_brainode.hyperbrain.recording import Recording
+from bids_brainode.normative.calibration import Calibration, Channel, Nulls, Rules
+from bids_brainode.normative.covariates import SITE, Coding, Scale
+from bids_brainode.normative.regression import Regression
+from bids_brainode.timeseries import REGION_COLUMNS, region_table
 
-FOLDS = 5
-SALTS_TRIED = 200
-
-
-def fold_of(name: str, salt: int, folds: int) -> int:
-    return int.from_bytes(hashlib.sha256(f"{salt}/{name}".encode()).digest()[:8]) % folds
-
-
-def choose_salt(controls: Sequence[str], folds: int, rng: np.random.Generator) -> int:
-    """Find a salt that spreads the controls evenly."""
-
-    def unevenness(salt: int) -> float:
-        return float(np.bincount([fold_of(name, salt, folds) for name in controls], minlength=folds).var())
-
-    return min(rng.integers(2**31, size=SALTS_TRIED).tolist(), key=unevenness)
-
-
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 DESCRIPTION, ARRAYS = "reference.json", "reference.safetensors"
+# A run's checksum is this many sums, each with an SD of about 1. Unlike a hash, it survives rounding.
+CHECKSUMS, CHECKSUM_TOLERANCE, MODULUS = 8, 0.01, 65521
 
 
 @dataclass(frozen=True)
 class Fold:
-    """What scores the people of one fold. It was fitted on the controls of the others."""
+    """What scores a person. A reference has one, but those of format 1 have several, picked by the person's name."""
 
-    detector: Detector
+    network: HyperBrain
+    controls: ControlStatistics
     calibration: Calibration
 
 
 @dataclass(frozen=True)
-class Reference:
-    """What is normal, as learned from the controls of a study.
+class Members:
+    """Sorted (..., CHECKSUMS), by which the controls are known again from their data.
 
-    Examples
-    --------
-    >>> reference = load_reference(Path("out/group/reference"))  # doctest: +SKIP
-    >>> reference.covariates  # doctest: +SKIP
-    ('age', 'mean_fd', 'sex', 'site')
+    `controls` has each one's sum over their runs, `local` the same for those who calibrated a later site, and
+    `runs` each run of them all.
     """
 
-    regions: Sequence[str]
+    controls: Floats
+    local: Floats
+    runs: Floats
+
+
+@dataclass(frozen=True)
+class Reference:
+    """What is normal, as learned from the controls of a study."""
+
+    atlas: pd.DataFrame
     preprocessing: Mapping[str, Any]
-    salt: int
-    design: Coding
+    coding: Coding
+    rules: Rules
     folds: Sequence[Fold]
     nulls: Nulls
+    members: Members
+    salt: int = 0
+
+    @property
+    def regions(self) -> list[str]:
+        return list(self.atlas["region"])
 
     @property
     def covariates(self) -> tuple[str, ...]:
         """What must be known of a person to score them."""
-        return tuple(sorted([*self.design.numbers, *self.design.levels]))
+        return tuple(sorted([*self.coding.numbers, *self.coding.levels]))
 
     @property
     def sites(self) -> tuple[str, ...]:
-        return tuple(self.design.levels.get(SITE, ()))
+        """Those whose effect is known."""
+        return tuple(self.coding.levels.get(SITE, ()))
 
     @property
     def controls(self) -> int:
-        return len(self.nulls.person)
+        return len(self.nulls["person"])
+
+    @property
+    def can_be_shared(self) -> bool:
+        return self.controls >= FEWEST_IN_A_MEAN
 
     def fold_for(self, name: str) -> Fold:
-        return self.folds[fold_of(name, self.salt, len(self.folds))]
+        return self.folds[int.from_bytes(hashlib.sha256(f"{self.salt}/{name}".encode()).digest()[:8]) % len(self.folds)]
+
+
+def checksums(recording: Recording) -> Floats:
+    """(runs, CHECKSUMS): each run's signals, summed with fixed weights that look like noise."""
+    sums = []
+    for run in recording.runs:
+        values = recording.signals[run].ravel()
+        phases = np.outer(np.arange(len(values)) ** 2 % MODULUS, np.arange(1, CHECKSUMS + 1) * 7919) % MODULUS
+        sums.append(values @ np.cos(2 * np.pi / MODULUS * phases) * np.sqrt(2 / len(values)))
+    return np.array(sums)
+
+
+def is_among(known: Floats, checksum: Floats) -> bool:
+    return bool((np.abs(known - checksum).max(1) < CHECKSUM_TOLERANCE).any())
 
 
 def save_reference(reference: Reference, folder: Path) -> None:
     """Write `reference.json` and `reference.safetensors` into `folder`."""
-    arrays = _flatten("nulls", reference.nulls)
+    if not reference.can_be_shared:
+        raise InputError(f"A reference of under {FEWEST_IN_A_MEAN} controls would give them away, so it is not saved.")
+    arrays = _flatten("nulls", reference.nulls) | _flatten("members", reference.members)
     for number, fold in enumerate(reference.folds):
         arrays |= _flatten(f"fold{number}", fold)
     content = save(arrays)
@@ -93,16 +119,19 @@ def save_reference(reference: Reference, folder: Path) -> None:
         "controls": reference.controls,
         "folds": len(reference.folds),
         "salt": reference.salt,
-        "design": asdict(reference.design),
+        "coding": asdict(reference.coding),
+        "rules": asdict(reference.rules),
+        "hyperbrain": asdict(reference.folds[0].network.design),
         "preprocessing": reference.preprocessing,
-        "regions": list(reference.regions),
+        "regions": reference.regions,
+        "atlas": {name: json.loads(reference.atlas[name].to_json(orient="values")) for name in REGION_COLUMNS},
     }
     write_bytes(folder / ARRAYS, content)
     write_text(folder / DESCRIPTION, json.dumps(description, indent=2, sort_keys=True) + "\n")
 
 
 def load_reference(folder: Path) -> Reference:
-    """Read what `save_reference` wrote."""
+    """Read what `save_reference` wrote, in this version or an earlier one."""
     try:
         stored = json.loads((folder / DESCRIPTION).read_bytes())
         if (version := stored["format_version"]) > FORMAT_VERSION:
@@ -110,10 +139,7 @@ def load_reference(folder: Path) -> Reference:
         content = (folder / ARRAYS).read_bytes()
         if hashlib.sha256(content).hexdigest() != stored["arrays_sha256"]:
             raise InputError(f"{folder / ARRAYS} is damaged, or is not the one that {DESCRIPTION} describes.")
-        arrays = load(content)
-        folds = [_rebuild(f"fold{number}", Fold, arrays) for number in range(stored["folds"])]
-        design, nulls = Coding(**stored["design"]), _rebuild("nulls", Nulls, arrays)
-        return Reference(stored["regions"], stored["preprocessing"], stored["salt"], design, folds, nulls)
+        return _restore(*(_migrate if version == 1 else lambda *same: same)(stored, load(content)))
     except (OSError, KeyError, TypeError, UnicodeDecodeError, json.JSONDecodeError) as error:
         raise InputError(
             f"{folder} is not a reference ({error!r}). Give the folder in which a group level wrote {DESCRIPTION}."
@@ -140,13 +166,74 @@ def check_compatible(reference: Reference, regions: Sequence[str], preprocessing
 
 
 def _flatten(prefix: str, value: Any) -> dict[str, Floats]:
-    if not is_dataclass(value):
+    if isinstance(value, HyperBrain):
+        value = {name: tensor.numpy() for name, tensor in value.state_dict().items()}
+    elif is_dataclass(value):
+        value = {field.name: getattr(value, field.name) for field in fields(value)}
+    if not isinstance(value, Mapping):
         return {prefix: np.array(value, order="C")}
-    parts = [_flatten(f"{prefix}.{field.name}", getattr(value, field.name)) for field in fields(value)]
-    return {name: array for part in parts for name, array in part.items()}
+    return {name: array for key, part in value.items() for name, array in _flatten(f"{prefix}.{key}", part).items()}
+
+
+def _under(prefix: str, arrays: Mapping[str, Floats]) -> dict[str, Floats]:
+    return {name.removeprefix(f"{prefix}."): array for name, array in arrays.items() if name.startswith(f"{prefix}.")}
 
 
 def _rebuild(prefix: str, kind: Any, arrays: Mapping[str, Floats]) -> Any:
-    if prefix in arrays:
+    if not is_dataclass(kind):
         return arrays[prefix]
     return kind(**{name: _rebuild(f"{prefix}.{name}", part, arrays) for name, part in get_type_hints(kind).items()})
+
+
+def _restore(stored: dict[str, Any], arrays: Mapping[str, Floats]) -> Reference:
+    design, folds = Design.from_stored(stored["hyperbrain"]), []
+    for fold in (_under(f"fold{number}", arrays) for number in range(stored["folds"])):
+        network = build_model(design, {name: torch.tensor(array) for name, array in _under("network", fold).items()})
+        fits = _under("calibration", fold)
+        calibration = {name: _rebuild(name, Regression, fits) for name in {name.split(".")[0] for name in fits}}
+        folds.append(Fold(network, _rebuild("controls", ControlStatistics, fold), calibration))
+    coding, rules = stored["coding"], stored["rules"]
+    return Reference(
+        region_table(pd.DataFrame({"region": stored["regions"], **stored["atlas"]})),
+        stored["preprocessing"],
+        Coding(**coding | {"numbers": {name: Scale(**scale) for name, scale in coding["numbers"].items()}}),
+        Rules(**rules | {"channels": {name: Channel(**each) for name, each in rules["channels"].items()}}),
+        folds,
+        _under("nulls", arrays),
+        _rebuild("members", Members, arrays),
+        stored["salt"],
+    )
+
+
+def _migrate(stored: dict[str, Any], old: dict[str, Floats]) -> tuple[dict[str, Any], dict[str, Floats]]:
+    """Rewrite format 1 as format 2. What it did not measure gets zero weight, so its scores stay as they were."""
+    arrays = {name: array for name, array in old.items() if ".detector." not in name}
+    arrays |= _flatten("members", Members(*np.empty((3, 0, CHECKSUMS))))
+    for number in range(stored["folds"]):
+        was, count = _under(f"fold{number}.detector", old), len(stored["regions"])
+        blank, correlation = np.zeros((count, len(DEPARTURES))), was["typical.correlation"]
+        controls = {
+            "known": was["known"],
+            "connectomes": {"coverage": np.zeros(count), "slow": correlation, "broadband": correlation},
+            "edges": {"count": 0, "mean": was["typical.edge_mean"], "spread": was["typical.edge_spread"]},
+            "features": {"count": 0, "mean": was["typical.trait_mean"], "spread": was["typical.trait_spread"]},
+            "departures": {"count": 0, "mean": blank, "spread": blank + 1},
+            "level": {"mean": 0, "spread": 1, "per_log_second": 0, "newcomer": 0},
+        }
+        layers = {"0.weight": was["scorer.inner"], "0.bias": was["scorer.bias"], "2.weight": was["scorer.outer"].T}
+        arrays |= _flatten(f"fold{number}", {"controls": controls, "network": {"region": layers}})
+    for fit in [name.removesuffix(".uncertainty") for name in old if name.endswith(".uncertainty")]:
+        added = {"spread_uncertainty": 0 * old[f"{fit}.uncertainty"], "people": np.inf}
+        arrays |= _flatten(fit, added | {"new_site_variance": old[f"{fit}.site_variance"].clip(min=0.5)})
+    windows = Windowing(tuple(100 * 1.6**power for power in range(16)), True, most=10**9, step=2.0, dense=True)
+    design = replace(PRESETS["default"], windows=windows, region_width=len(layers["0.bias"]), blend=Blend())
+    channels = {"soft_maximum": Channel(), "conformity": Channel(1.5, signed=True)}
+    # It stored no range. Five SDs hold whoever was in its study.
+    numbers = stored["design"]["numbers"].items()
+    scales = {name: asdict(Scale(mid, unit, mid - 5 * unit, mid + 5 * unit)) for name, (mid, unit) in numbers}
+    return stored | {
+        "hyperbrain": asdict(design),
+        "coding": stored["design"] | {"numbers": scales, "rare": {}},
+        "rules": asdict(Rules(channels, lists_wide=False, smooth_tail=False, fewest_for_p=20)),
+        "atlas": {},
+    }, arrays

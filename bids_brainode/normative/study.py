@@ -1,41 +1,53 @@
 """The group level: score everyone against the controls, and say what a reader must know of the result."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
-import torch
 from scipy.linalg import orth
 from scipy.stats import f as f_distribution
 
 from bids_brainode.arrays import Floats
 from bids_brainode.errors import InputError
+from bids_brainode.hyperbrain.controls import FEWEST_IN_A_MEAN
+from bids_brainode.hyperbrain.model import HyperBrain
 from bids_brainode.hyperbrain.recording import Amount, pool_runs
 from bids_brainode.normative.contrasts import CONTRAST_COLUMNS, TINY, contrast_groups, indicators, residualise
 from bids_brainode.normative.covariates import AMOUNTS, MOTION, SITE, Person, level_of
-from bids_brainode.normative.model import (
+from bids_brainode.normative.reference import Reference, check_compatible
+from bids_brainode.normative.scoring import (
     FEWEST_CONTROLS,
-    FEWEST_CONTROLS_FOR_P,
     HYPEREDGE_COLUMNS,
+    NETWORK_COLUMNS,
+    REGION_VALUES,
+    PersonScores,
     add_sites,
     calibrate,
     examine,
     fit_reference,
+    reference_notes,
 )
-from bids_brainode.normative.reference import Reference, check_compatible
 from bids_brainode.progress import progress
+
+PERSON_VALUES = ["score", "z", "p", "rank"]
+SOURCES = {"site": [SITE], "motion": [MOTION], "amount of data": list(AMOUNTS)}
+EXPLAINED_COLUMNS = ["source", "before", "after", "p", "regions"]
+COVARIATE_COLUMNS = ["participant_id", "covariate", "value", "controls_lowest", "controls_highest"]
+FEW_LOCAL_CONTROLS = 10
 
 
 @dataclass(frozen=True)
 class StudyResult:
-    """The group level's tables, whose columns docs/norms.md lists. `reference` is None under 3 controls."""
+    """The group level's tables, whose columns docs/outputs.md lists. `reference` is None under 3 controls."""
 
     participants: pd.DataFrame
     regions: pd.DataFrame
+    networks: pd.DataFrame
     hyperedges: pd.DataFrame
+    covariates: pd.DataFrame
     contrasts: pd.DataFrame
     explained: pd.DataFrame
     notes: list[str]
@@ -46,71 +58,61 @@ def analyse_study(
     people: Sequence[Person],
     *,
     control_label: str | None,
-    regions: Sequence[str],
+    atlas: pd.DataFrame,
+    network: HyperBrain,
     preprocessing: Mapping[str, Any],
     seed: int,
-    device: torch.device,
     reference: Reference | None = None,
-    learn: bool = True,
+    borrowed: Sequence[Person] = (),
 ) -> StudyResult:
-    """Score everyone, each with a model that never saw them.
+    """Score everyone, each against controls who do not include them.
 
     Parameters
     ----------
     control_label
         The controls' group. With None, everyone is scored against the rest.
-    regions, preprocessing
-        The atlas's names, and JSON-able options that later users of the reference must share.
-    device
-        Where the learned part trains.
+    atlas, preprocessing
+        The table of regions, and JSON-able options that later users of the reference must share.
+    seed
+        Of the contrasts' permutations. No score depends on it.
     reference
         Score against this instead of fitting one. Local controls recalibrate it for sites that it lacks.
-    learn
-        False switches the learned part off, to show what it adds.
-
-    Examples
-    --------
-    >>> result = analyse_study(
-    ...     people, control_label="control", regions=names, preprocessing={}, seed=0, device=torch.device("cpu")
-    ... )  # doctest: +SKIP
-    >>> result.contrasts.query("p_fwe < 0.05")  # doctest: +SKIP
+    borrowed
+        Controls from another session, to use instead of this one's. They may be the same people.
     """
-    controls = _find_controls(people, control_label, required=reference is None)
-    given, notes = reference, []
+    controls = _find_controls(people, control_label, required=reference is None and not borrowed)
+    given, fit, controls = reference, None, list(borrowed) or controls
     if given is not None:
-        check_compatible(given, regions, preprocessing)
-        reference, found = add_sites(given, people, controls)
-    elif len(controls) < FEWEST_CONTROLS:
-        return _without_scores(people, control_label, regions)
+        check_compatible(given, list(atlas["region"]), preprocessing)
+        reference = add_sites(given, controls)
+    elif len(controls) < FEWEST_CONTROLS + bool(borrowed):
+        return _without_scores(people, control_label, atlas)
     else:
-        reference, found = fit_reference(
-            people, controls, regions=regions, preprocessing=preprocessing, seed=seed, device=device, learn=learn
-        )
-        if control_label is None:
-            notes.append("The study has no control group, so everyone is scored against the rest.")
+        fit = fit_reference(controls, atlas, network, preprocessing, people)
+        reference = fit.reference
 
-    amounts, hyperedges = [], []
-    overall, regional = blank_scores(people, regions)
-    for number, person in enumerate(progress(people, "Scoring people")):
-        findings = found.pop(person.name, None) or examine(reference.fold_for(person.name).detector, person)
-        scores = calibrate(reference, person, findings)
-        amounts.append(findings.amount)
-        overall[number] = [getattr(scores, name) for name in PERSON_VALUES]
-        regional[number] = scores.regions[REGION_VALUES]
-        hyperedges += [(person.name, *edge) for edge in scores.hyperedges.itertuples(index=False)]
-    participants = participants_table(people, control_label, amounts, overall)
-    rows = np.array([reference.design.row(person, amount) for person, amount in zip(people, amounts, strict=True)])
-    contrasts, refusals = contrast_groups(participants, rows, regional[..., 0], regions, seed)
-    groups = indicators(participants.group.factorize()[0])
-    return StudyResult(
-        participants,
-        regions_table(people, regions, regional),
-        pd.DataFrame(hyperedges, columns=["participant_id", *HYPEREDGE_COLUMNS]),
-        contrasts,
-        explain(rows, reference.design.terms, groups, participants, regional[..., 1]),
-        [*notes, *calibration_notes(reference, participants, given), *refusals],
-        reference,
-    )
+    held_out = {each.person.name: each for each in fit.controls} if fit else {}
+    amounts, scores = [], []
+    for person in progress(people, "Scoring people"):
+        is_control = person.name in held_out
+        against = fit.without(person.name) if fit and borrowed and is_control else reference
+        examined = held_out[person.name] if is_control and not borrowed else examine(against, person)
+        amounts.append(examined.findings.amount)
+        scores.append(calibrate(against, examined))
+
+    participants = _participants(people, control_label, amounts)
+    participants[PERSON_VALUES] = [[getattr(each, name) for name in PERSON_VALUES] for each in scores]
+    participants["notes"] = [" ".join(each.notes) or None for each in scores]
+    regions, networks, hyperedges = (_stacked(people, scores, name) for name in ("regions", "networks", "hyperedges"))
+    raw, z = (regions[name].to_numpy().reshape(len(people), -1) for name in ("score", "z"))
+    rows = np.array([reference.coding.place(*each, clip=False).row for each in zip(people, amounts, strict=True)])
+    contrasts, refusals = contrast_groups(participants, rows, raw, reference.regions, seed)
+    explained = explain(rows, reference.coding.terms, indicators(participants.group.factorize()[0]), participants, z)
+    notes = [*_study_notes(reference, people, participants, given), *refusals]
+    if control_label is None and given is None:
+        notes.insert(0, "The study has no control group, so everyone is scored against the rest.")
+    ranges = _covariates(reference, people)
+    return StudyResult(participants, regions, networks, hyperedges, ranges, contrasts, explained, notes, reference)
 
 
 def _find_controls(people: Sequence[Person], label: str | None, *, required: bool) -> list[Person]:
@@ -125,95 +127,83 @@ def _find_controls(people: Sequence[Person], label: str | None, *, required: boo
     return controls
 
 
-def _without_scores(people: Sequence[Person], control_label: str | None, regions: Sequence[str]) -> StudyResult:
-    overall, regional = blank_scores(people, regions)
-    amounts = [pool_runs(person.name, person.load_runs(), np.ones(len(regions), bool)).amount for person in people]
+def _without_scores(people: Sequence[Person], control_label: str | None, atlas: pd.DataFrame) -> StudyResult:
+    amounts = [pool_runs(person.name, person.load_runs(), 0, atlas).amount for person in people]
+    participants = _participants(people, control_label, amounts)
+    regions = participants[["participant_id"]].merge(atlas[["region"]], how="cross")
     return StudyResult(
-        participants_table(people, control_label, amounts, overall),
-        regions_table(people, regions, regional),
-        pd.DataFrame(columns=["participant_id", *HYPEREDGE_COLUMNS]),
-        pd.DataFrame(columns=CONTRAST_COLUMNS),
-        pd.DataFrame(columns=EXPLAINED_COLUMNS),
-        [f"Nobody is scored: that takes {FEWEST_CONTROLS} controls, and p-values take {FEWEST_CONTROLS_FOR_P}."],
-        None,
+        participants.assign(**dict.fromkeys([*PERSON_VALUES, "notes"], np.nan)),
+        regions.assign(**dict.fromkeys(REGION_VALUES, np.nan)),
+        *(pd.DataFrame(columns=["participant_id", *names]) for names in (NETWORK_COLUMNS, HYPEREDGE_COLUMNS)),
+        *(pd.DataFrame(columns=names) for names in (COVARIATE_COLUMNS, CONTRAST_COLUMNS, EXPLAINED_COLUMNS)),
+        notes=[f"Nobody is scored, because that takes {FEWEST_CONTROLS} controls."],
+        reference=None,
     )
 
 
-PERSON_VALUES, REGION_VALUES = ["score", "z", "p", "rank"], ["score", "z", "p", "p_fwe"]
+def _participants(people: Sequence[Person], control_label: str | None, amounts: Sequence[Amount]) -> pd.DataFrame:
+    described = {
+        "participant_id": [person.name for person in people],
+        "group": [person.group for person in people],
+        "control": [control_label in (None, person.group) for person in people],
+        "site": [level_of(person, SITE) if SITE in person.covariates else person.site for person in people],
+    }
+    return pd.concat([pd.DataFrame(described), pd.DataFrame(amounts)], axis=1)
 
 
-def blank_scores(people: Sequence[Person], regions: Sequence[str]) -> tuple[Floats, Floats]:
-    """NaN for (people, PERSON_VALUES) and (people, regions, REGION_VALUES)."""
-    shape = (len(people), len(regions), len(REGION_VALUES))
-    return np.full((len(people), len(PERSON_VALUES)), np.nan), np.full(shape, np.nan)
+def _stacked(people: Sequence[Person], scores: Sequence[PersonScores], name: str) -> pd.DataFrame:
+    tables = {person.name: getattr(each, name) for person, each in zip(people, scores, strict=True)}
+    return pd.concat(tables, names=["participant_id", None]).reset_index(level=0).reset_index(drop=True)
 
 
-def participants_table(
-    people: Sequence[Person], control_label: str | None, amounts: Sequence[Amount], overall: Floats
-) -> pd.DataFrame:
-    described = pd.DataFrame(
-        {
-            "participant_id": [person.name for person in people],
-            "group": [person.group for person in people],
-            "control": [control_label in (None, person.group) for person in people],
-            "site": [level_of(person, SITE) if SITE in person.covariates else person.site for person in people],
-        }
-    )
-    return pd.concat([described, pd.DataFrame(amounts), pd.DataFrame(overall, columns=PERSON_VALUES)], axis=1)
+def _covariates(reference: Reference, people: Sequence[Person]) -> pd.DataFrame:
+    """Each person's continuous covariates, beside the controls' range."""
+    coding = reference.coding
+    rows = [(one.name, name, one.covariates[name], *coding.range_of(name)) for one in people for name in coding.numbers]
+    return pd.DataFrame(rows, columns=COVARIATE_COLUMNS)
 
 
-def regions_table(people: Sequence[Person], regions: Sequence[str], regional: Floats) -> pd.DataFrame:
-    table = pd.DataFrame(regional.reshape(-1, len(REGION_VALUES)), columns=REGION_VALUES)
-    names = [person.name for person in people]
-    table.insert(0, "participant_id", pd.Categorical(names, names).repeat(len(regions)))
-    table.insert(1, "region", pd.Categorical(regions, regions)[np.tile(np.arange(len(regions)), len(people))])
-    return table
-
-
-FEW_LOCAL_CONTROLS = 10
-
-
-def calibration_notes(reference: Reference, participants: pd.DataFrame, given: Reference | None) -> list[str]:
-    """`given` is the saved reference that the study started from, if any."""
-    count = reference.controls
-    notes = [
-        f"P-values need {FEWEST_CONTROLS_FOR_P} controls, and there are {count}. Read the ranks; z is a rough guide."
-        if count < FEWEST_CONTROLS_FOR_P
-        else f"The null holds {count} held-out controls, so a person's p and p_fwe cannot fall below "
-        f"1/{count + 1} = {1 / (count + 1):.2g}."
-    ]
+def _study_notes(
+    reference: Reference, people: Sequence[Person], participants: pd.DataFrame, given: Reference | None
+) -> Iterator[str]:
+    yield from reference_notes(reference)
     local = participants.groupby("site").control.sum()
-    if not reference.sites:
+    if SITE not in reference.covariates:
         if len(local) > 1:
-            notes.append("Site is no covariate, so a person's z and p may reflect it. Contrasts are still within site.")
+            yield "Site is no covariate, so a person's z and p may reflect it. Contrasts are still within site."
         local = local.iloc[:0]
     if given is not None:
+        yield "Everyone was scored against a saved reference."
         local = local.drop(list(given.sites), errors="ignore")
-        notes += _notes_on_given(given, participants, local)
-    if scarce := _with_counts(local[local < FEW_LOCAL_CONTROLS]):
-        notes.append(f"These sites have few controls or none, so their null is wider and less sure: {scarce}.")
-    if unknown := sum(~np.all([fold.detector.known for fold in reference.folds], axis=0)):
-        notes.append(f"Too few controls cover {unknown} of the regions, so they are n/a in some people or all.")
-    return [*notes, "Finding nothing does not mean that a person is normal: most subtle anomalies go undetected."]
-
-
-def _notes_on_given(given: Reference, participants: pd.DataFrame, new_sites: pd.Series) -> Sequence[str]:
-    notes = ["Everyone was scored against a saved reference."]
-    if len(new_sites):
-        notes.append(f"Local controls recalibrated it for these new sites: {_with_counts(new_sites)}.")
-    if not given.sites:
-        notes.append("The reference records no site, so its p-values hold only for the scanner that it came from.")
-    if len(p := participants.p[participants.control].dropna()):
-        notes.append(f"{(p < 0.05).sum()} of this study's {len(p)} controls have p < 0.05, where 5 % are expected.")
-    return notes
+        if len(added := local[local.index.isin(reference.sites)]):
+            yield f"Local controls recalibrated it for these new sites: {_with_counts(added)}."
+        if SITE not in given.covariates:
+            yield "The reference records no site, so its p-values hold only for the scanner that it came from."
+        if len(p := participants.p[participants.control].dropna()):
+            yield f"{(p < 0.05).sum()} of this study's {len(p)} controls have p < 0.05, where 5 % are expected."
+    if len(scarce := local[(local < FEW_LOCAL_CONTROLS) & ((local > 0) | ~local.index.isin(reference.sites))]):
+        yield (
+            f"These sites have few controls, so their null is wider and less sure: {_with_counts(scarce)}. "
+            f"Under {FEWEST_IN_A_MEAN}, a site's own mean is not used."
+        )
+    beyond = {person.name: reference.coding.beyond_range(person, reference.controls) for person in people}
+    for name in reference.coding.numbers:
+        if outside := {who: own[name] for who, own in beyond.items() if name in own}:
+            far = ", ".join(who for who, is_far in outside.items() if is_far)
+            low, high = reference.coding.range_of(name)
+            yield (
+                f"For {len(outside)} of these people, {name} is outside the controls' range of {low:.3g} to "
+                f"{high:.3g}, and is treated as the nearer end." + f" Too far outside for a p: {far}." * bool(far)
+            )
+    if unknown := sum(~np.all([fold.controls.known for fold in reference.folds], axis=0)):
+        yield f"Too few controls cover {unknown} of the regions, so they are n/a in some people or all."
+    if not reference.can_be_shared:
+        yield f"No reference is saved: under {FEWEST_IN_A_MEAN} controls, it would give their connectomes away."
+    yield "Finding nothing does not mean that a person is normal: most subtle anomalies go undetected."
 
 
 def _with_counts(controls: pd.Series) -> str:
     return ", ".join(f"{site} ({count})" for site, count in controls.items())
-
-
-SOURCES = {"site": [SITE], "motion": [MOTION], "amount of data": list(AMOUNTS)}
-EXPLAINED_COLUMNS = ["source", "before", "after", "p", "regions"]
 
 
 def explain(rows: Floats, terms: Sequence[str], groups: Floats, people: pd.DataFrame, regions: Floats) -> pd.DataFrame:

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 from scipy.ndimage import gaussian_filter1d
 
-from bids_brainode.arrays import Floats, Integers
+from bids_brainode.arrays import Floats, Integers, Mask
 
 PARAMETERS = ["trans_x", "trans_y", "trans_z", "rot_x", "rot_y", "rot_z"]
 TISSUES = ["white_matter", "csf", "global_signal"]
@@ -31,6 +31,12 @@ def couple(signals: Floats, regions: Sequence[int], tr: float, rng: np.random.Ge
     coupled = signals.copy()
     coupled[:, regions] = np.sqrt(0.5) * (signals[:, regions] + slow_noise(len(signals), 1, tr, rng))
     return coupled
+
+
+def decouple(signals: Floats, regions: Mask, tr: float, rng: np.random.Generator) -> Floats:
+    """Give most of the variance of each of `regions` to a signal of its own."""
+    own = slow_noise(len(signals), signals.shape[1], tr, rng)
+    return np.where(regions, np.sqrt(0.2) * signals + np.sqrt(0.8) * own, signals)
 
 
 def confounds_table(volumes: int, tr: float, jerks: int, rng: np.random.Generator) -> pd.DataFrame:

@@ -1,4 +1,4 @@
-"""A whole made-up study: two sites, motion in everyone, and one anomaly planted in its patients."""
+"""A whole made-up study: two sites, motion in everyone, and a focal excess and a broad loss in its patients."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,13 +8,14 @@ import pandas as pd
 
 from bids_brainode import __version__
 from bids_brainode.io.tables import write_json
-from bids_brainode.simulation.images import made_up_brain, write_atlas, write_run
-from bids_brainode.simulation.series import confounds_table, contaminate, couple, network_signals
+from bids_brainode.simulation.images import NETWORKS, made_up_brain, write_atlas, write_run
+from bids_brainode.simulation.series import confounds_table, contaminate, couple, decouple, network_signals
 
 SITE_TRS = {"north": 2.0, "south": 1.5}
 RUN_SECONDS = 360
 # One region of each of four networks.
 PLANTED = [2, 14, 26, 38]
+LOST_NETWORK = "DorsalAttention"
 
 
 @dataclass(frozen=True)
@@ -36,6 +37,7 @@ def simulate_study(root: Path, controls: int, patients: int, seed: int) -> Study
         signals = network_signals(brain.networks, volumes, tr, rng)
         if group == "patient":
             signals = couple(signals, PLANTED, tr, rng)
+            signals = decouple(signals, brain.networks == NETWORKS.index(LOST_NETWORK), tr, rng)
         confounds = confounds_table(volumes, tr, int(rng.integers(2, 14)), rng)
         write_run(
             root / name / "func" / f"{name}_task-rest", brain, contaminate(signals, confounds, rng), confounds, tr, rng

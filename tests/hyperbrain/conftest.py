@@ -1,15 +1,13 @@
 import numpy as np
 import pytest
-import torch
 
 from bids_brainode.hyperbrain.model import load_model
-from bids_brainode.learning.weights import BUNDLED
 from bids_brainode.signal.filtering import band_pass
 from bids_brainode.timeseries import TimeSeries
 
 
 @pytest.fixture(scope="session")
-def make_scan():
+def make_run():
     """Makes runs at a TR of 2 s. The regions form four networks, and `shared` regions share one more signal."""
 
     def make(seed=0, *, volumes=150, regions=60, shared=(), during=slice(None)):
@@ -24,4 +22,4 @@ def make_scan():
 
 @pytest.fixture(scope="session")
 def bundled():
-    return load_model(BUNDLED / "hyperbrain.safetensors", torch.device("cpu"))
+    return load_model()

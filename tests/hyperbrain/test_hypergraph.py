@@ -9,14 +9,20 @@ from bids_brainode.hyperbrain.anomalies import verified_negatives
 from bids_brainode.hyperbrain.design import PRESETS
 from bids_brainode.hyperbrain.hypergraph import (
     NOBODY,
-    build_hypergraphs,
+    build_hypergraph,
     closeness,
     grow_cliques,
     mutual_graph,
     partial_correlations,
     pearson,
+    search_windows,
 )
-from bids_brainode.hyperbrain.recording import window_lengths, window_starts
+from bids_brainode.hyperbrain.recording import find_windows, pool_runs
+
+
+def build_hypergraphs(run, design):
+    recording = pool_runs("", [run], design.windows.step)
+    return [build_hypergraph(recording, windows, design) for windows in search_windows(recording, design)]
 
 
 def as_sets(members):
@@ -32,14 +38,14 @@ def papers_graph(signals):
     return networkx.Graph((a, b) for a, best in enumerate(top) for b in best if a in top[b])
 
 
-def test_the_papers_hyperedges_are_maximal_cliques_that_cover_every_link_of_a_triangle(make_scan):
-    scan = make_scan(regions=120)
-    (graph,) = build_hypergraphs(scan, PRESETS["paper"])
+def test_the_papers_hyperedges_are_maximal_cliques_that_cover_every_link_of_a_triangle(make_run):
+    run = make_run(regions=120)
+    (graph,) = build_hypergraphs(run, PRESETS["paper"])
     assert graph.length == 30
     assert graph.starts.tolist() == list(range(0, 121, 15))
     for window, start in enumerate(graph.starts):
         found = as_sets(graph.hyperedges.members[graph.hyperedges.windows == window])
-        cliques = networkx.find_cliques(papers_graph(scan.values[start : start + 30]))
+        cliques = networkx.find_cliques(papers_graph(run.values[start : start + 30]))
         expected = {frozenset(clique) for clique in cliques if len(clique) >= 3}
         assert len(found) == len(set(found)) > 0
         assert set(found) <= expected
@@ -58,16 +64,16 @@ def test_negative_correlations_never_link():
     assert not mutual_graph(np.eye(6) - 0.1, fewest=5, most=8).any()
 
 
-def test_partial_correlation_is_that_of_the_residuals(make_scan):
-    signals = make_scan(regions=8).values
+def test_partial_correlation_is_that_of_the_residuals(make_run):
+    signals = make_run(regions=8).values
     others = np.column_stack([signals[:, 2:], np.ones(len(signals))])
     residuals = signals[:, :2] - others @ np.linalg.lstsq(others, signals[:, :2])[0]
     partial, _ = partial_correlations(pearson(signals), ridge=0)
     assert partial[0, 1] == pytest.approx(np.corrcoef(residuals.T)[0, 1])
 
 
-def test_a_region_that_is_flat_in_a_window_correlates_with_nothing(make_scan):
-    signals = make_scan(regions=5).values.copy()
+def test_a_region_that_is_flat_in_a_window_correlates_with_nothing(make_run):
+    signals = make_run(regions=5).values.copy()
     signals[:, 2] = 0.1
     assert not pearson(signals)[2].any()
 
@@ -79,21 +85,34 @@ def test_neighbours_and_mirror_images_are_close():
 
 @pytest.mark.parametrize(
     ("samples", "tr", "lengths"),
-    [(300, 2.0, [50, 100, 300]), (120, 2.0, [50, 120]), (40, 2.0, [40]), (3000, 0.8, [462, 3000])],
+    [(300, 2.0, [50, 100, 300]), (120, 2.0, [50, 120]), (40, 2.0, [40]), (3000, 0.8, [231, 1500])],
 )
-def test_window_lengths_follow_the_run(samples, tr, lengths):
-    assert window_lengths(samples, tr, PRESETS["default"]) == lengths
+def test_window_lengths_follow_the_run(make_run, samples, tr, lengths):
+    run = replace(make_run(volumes=samples), times=tr * np.arange(samples))
+    found = search_windows(pool_runs("", [run], 2.0), PRESETS["default"])
+    assert [windows[0].stop - windows[0].start for windows in found] == lengths
 
 
-def test_mostly_reconstructed_windows_are_dropped():
-    measured = np.r_[np.ones(42), np.zeros(38), np.ones(20)]
-    assert window_starts(measured, 20).tolist() == [0, 10, 20, 30, 70, 80]
+def test_windows_stay_within_a_run(make_run):
+    runs = [replace(make_run(volumes=int(400 / tr)), times=tr * np.arange(int(400 / tr))) for tr in (0.5, 2.5)]
+    recording = pool_runs("", runs, 2.0)
+    *parts, (whole,) = find_windows(recording, PRESETS["default"].windows).values()
+    assert recording.durations[whole].sum() == pytest.approx(800)
+    for seconds, windows in zip([100, 200, 400], parts, strict=True):
+        assert [len(set(recording.run[window])) for window in windows] == [1] * len(windows)
+        assert [recording.durations[window].sum() for window in windows] == pytest.approx([seconds] * len(windows))
 
 
-def test_negatives_keep_half_and_are_a_clique_in_no_window(make_scan):
-    scan = make_scan(regions=80)
-    (graph,) = build_hypergraphs(scan, PRESETS["paper"])
-    windows = [papers_graph(scan.values[start : start + graph.length]) for start in graph.starts]
+def test_mostly_reconstructed_windows_are_dropped(make_run):
+    run = replace(make_run(volumes=100), measured=np.r_[np.ones(42), np.zeros(38), np.ones(20)])
+    windows = find_windows(pool_runs("", [run], 0), replace(PRESETS["paper"].windows, seconds=(40,)))
+    assert [window.start for window in windows[40]] == [0, 10, 20, 30, 70, 80]
+
+
+def test_negatives_keep_half_and_are_a_clique_in_no_window(make_run):
+    run = make_run(regions=80)
+    (graph,) = build_hypergraphs(run, PRESETS["paper"])
+    windows = [papers_graph(run.values[start : start + graph.length]) for start in graph.starts]
     rng, dropped = np.random.default_rng(0), 0
     for row, real in enumerate(as_sets(graph.hyperedges.members)):
         negative = verified_negatives(graph, graph.hyperedges[row : row + 1], rng)
@@ -106,7 +125,8 @@ def test_negatives_keep_half_and_are_a_clique_in_no_window(make_scan):
     assert 0 < dropped < len(graph.hyperedges) / 10
 
 
-def test_no_negative_is_made_where_there_is_nobody_to_swap_in(make_scan):
-    (graph,) = build_hypergraphs(make_scan(regions=3), replace(PRESETS["paper"], min_neighbours=2))
-    assert len(graph.hyperedges) > 0
-    assert len(verified_negatives(graph, graph.hyperedges, np.random.default_rng(0))) == 0
+def test_no_negative_is_made_where_there_is_nobody_to_swap_in(make_run):
+    (graph,) = build_hypergraphs(make_run(regions=4), replace(PRESETS["paper"], min_neighbours=3))
+    whole = graph.hyperedges[np.flatnonzero(graph.hyperedges.members[:, 3] != NOBODY)]
+    assert len(whole) > 0
+    assert len(verified_negatives(graph, whole, np.random.default_rng(0))) == 0

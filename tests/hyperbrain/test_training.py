@@ -10,7 +10,7 @@ from bids_brainode.hyperbrain import training
 from bids_brainode.hyperbrain.design import PRESETS
 from bids_brainode.hyperbrain.detection import score_run
 from bids_brainode.hyperbrain.model import load_model
-from bids_brainode.hyperbrain.training import ExampleSource
+from bids_brainode.hyperbrain.training import Studies
 from bids_brainode.learning.loop import Schedule
 from bids_brainode.learning.weights import BUNDLED
 from bids_brainode.signal.filtering import band_pass
@@ -19,17 +19,17 @@ from bids_brainode.timeseries import TimeSeries
 CPU = torch.device("cpu")
 
 
-def train(scans, folder, *, preset="default", start_from=None, epochs=1):
+def train(runs, folder, *, preset="default", start_from=None, epochs=1):
     """Validate on the first run and train on the rest."""
     destination = folder / "hyperbrain.safetensors"
     options = {"preset": preset, "start_from": start_from, "schedule": Schedule(epochs), "device": CPU}
-    training.train(scans[1:], scans[:1], destination, **options)
+    training.train(runs[1:], runs[:1], destination, **options)
     return destination
 
 
-def auc(model, scans):
-    source, rng = ExampleSource(scans, model.design, CPU), np.random.default_rng(0)
-    examples = [part for _ in range(12) for part in source.draw(rng)]
+def auc(model, runs):
+    studies = Studies(runs, model.design, 0, CPU)
+    examples = [example for study in range(3) for example in studies.examples(study)]
     with torch.no_grad():
         scores = torch.cat([model(part.walks) for part in examples])
     return roc_auc_score(torch.cat([part.anomalous for part in examples]), scores)
@@ -37,35 +37,38 @@ def auc(model, scans):
 
 @pytest.fixture
 def brief_epochs(monkeypatch):
-    monkeypatch.setattr(training, "STEPS_PER_EPOCH", 3)
+    for name, value in {"STEPS_PER_EPOCH": 3, "STUDIES_PER_EPOCH": 1, "PEOPLE_PER_STUDY": 3}.items():
+        monkeypatch.setattr(training, name, value)
 
 
 @pytest.mark.parametrize(("preset", "least"), [("paper", 0.85), ("default", 0.7)])
-def test_each_preset_learns_to_find_its_anomalies_in_new_people(make_scan, tmp_path, preset, least):
-    model = load_model(train([make_scan(seed) for seed in range(5)], tmp_path, preset=preset), CPU)
+def test_each_preset_learns_to_find_its_anomalies_in_new_people(make_run, tmp_path, monkeypatch, preset, least):
+    monkeypatch.setattr(training, "STEPS_PER_EPOCH", 25)
+    model = load_model(train([make_run(seed) for seed in range(7)], tmp_path, preset=preset), CPU)
     assert model.design == PRESETS[preset]
-    assert auc(model, [make_scan(seed) for seed in range(5, 8)]) > least
-    assert np.isfinite(score_run(make_scan(8), model, seed=0).regions).all()
+    assert auc(model, [make_run(seed) for seed in range(7, 12)]) > least
+    assert np.isfinite(score_run(make_run(12), model).regions).all()
 
 
-def test_the_paper_preset_reaches_the_papers_auc_on_real_controls(shared_data, tmp_path):
+def test_the_paper_preset_reaches_the_papers_auc_on_real_controls(shared_data, tmp_path, monkeypatch):
+    monkeypatch.setattr(training, "STEPS_PER_EPOCH", 40)
     people = np.genfromtxt(shared_data / "abide/participants.tsv", names=True, dtype=None, delimiter="\t")
-    scans = {"train": [], "validation": []}
+    runs = {"train": [], "validation": []}
     with np.load(shared_data / "abide/series.npz") as series:
-        for split, runs in scans.items():
+        for split, own in runs.items():
             for person in people[(people["group"] == "control") & (people["split"] == split)][::8]:
                 denoised = series[person["participant_id"]].astype(float)
                 signals = band_pass(denoised, person["tr"])
-                runs.append(TimeSeries.from_array(signals, person["tr"], participant=person["participant_id"]))
-    model = load_model(train(scans["train"], tmp_path, preset="paper", epochs=2), CPU)
-    assert auc(model, scans["validation"]) > 0.94
+                own.append(TimeSeries.from_array(signals, person["tr"], participant=person["participant_id"]))
+    model = load_model(train(runs["train"], tmp_path, preset="paper", epochs=2), CPU)
+    assert auc(model, runs["validation"]) > 0.94
 
 
 @pytest.mark.usefixtures("brief_epochs")
-def test_an_interrupted_training_ends_with_the_same_bytes(make_scan, tmp_path, monkeypatch):
-    scans = [make_scan(seed) for seed in range(5)]
-    whole = train(scans, tmp_path / "whole", epochs=3)
-    loss = training.balanced_loss
+def test_an_interrupted_training_ends_with_the_same_bytes(make_run, tmp_path, monkeypatch):
+    runs = [make_run(seed) for seed in range(5)]
+    whole = train(runs, tmp_path / "whole", epochs=3)
+    loss = training.loss
 
     def interrupt_after_a_checkpoint(model, examples):
         if any(tmp_path.glob("cut/hyperbrain.*checkpoint")):
@@ -73,36 +76,34 @@ def test_an_interrupted_training_ends_with_the_same_bytes(make_scan, tmp_path, m
         return loss(model, examples)
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(training, "balanced_loss", interrupt_after_a_checkpoint)
-        train(scans, tmp_path / "cut", epochs=3)
-    assert train(scans, tmp_path / "cut", epochs=3).read_bytes() == whole.read_bytes()
+        patch.setattr(training, "loss", interrupt_after_a_checkpoint)
+        train(runs, tmp_path / "cut", epochs=3)
+    assert train(runs, tmp_path / "cut", epochs=3).read_bytes() == whole.read_bytes()
 
 
 @pytest.mark.usefixtures("brief_epochs")
-def test_training_from_the_bundled_weights_stays_near_them(make_scan, bundled, tmp_path):
-    adapted = train([make_scan(0), make_scan(1)], tmp_path, start_from=BUNDLED / "hyperbrain.safetensors")
+def test_training_from_the_bundled_weights_stays_near_them(make_run, bundled, tmp_path):
+    adapted = train([make_run(0), make_run(1)], tmp_path, start_from=BUNDLED / "hyperbrain.safetensors")
     torch.testing.assert_close(load_model(adapted, CPU).state_dict(), bundled.state_dict(), atol=0.01, rtol=0)
 
 
-def test_nobody_is_in_both_stages(make_scan):
-    scans = [make_scan(seed % 8, volumes=10) for seed in range(16)]
-    first, later = (
-        {scan.participant for scan in part} for part in training.split_people(scans, np.random.default_rng(0))
-    )
+def test_nobody_is_in_both_stages(make_run):
+    runs = [make_run(seed % 8, volumes=10) for seed in range(16)]
+    first, later = ({run.participant for run in part} for part in training.split_people(runs, np.random.default_rng(0)))
     assert (len(first), len(later), first & later) == (6, 2, set())
 
 
 @pytest.mark.parametrize("preset", PRESETS)
-def test_runs_without_hyperedges_are_refused(make_scan, tmp_path, preset):
+def test_runs_without_hyperedges_are_refused(make_run, tmp_path, preset):
     with pytest.raises(InputError, match=r"sub-0 .* give no hyperedges"):
-        train([replace(make_scan(regions=10), measured=np.zeros(150))] * 2, tmp_path, preset=preset)
+        train([replace(make_run(regions=10), measured=np.zeros(150))] * 2, tmp_path, preset=preset)
 
 
-def test_training_needs_runs_on_both_sides(make_scan, tmp_path):
+def test_training_needs_runs_on_both_sides(make_run, tmp_path):
     with pytest.raises(InputError, match="0 training and 1 validation"):
-        train([make_scan()], tmp_path)
+        train([make_run()], tmp_path)
 
 
-def test_the_bundled_weights_cannot_start_the_paper_preset(make_scan, tmp_path):
+def test_the_bundled_weights_cannot_start_the_paper_preset(make_run, tmp_path):
     with pytest.raises(UsageError, match="from scratch"):
-        train([make_scan()] * 2, tmp_path, preset="paper", start_from=BUNDLED / "hyperbrain.safetensors")
+        train([make_run()] * 2, tmp_path, preset="paper", start_from=BUNDLED / "hyperbrain.safetensors")

@@ -29,7 +29,8 @@ TIME_BIAS = 1.5
 def hypergraph(edges):
     members = np.array([sorted(group) + [NOBODY] * (4 - len(group)) for _, group in edges])
     hyperedges = Hyperedges(members, np.array([window for window, _ in edges]), np.empty((len(edges), 4, 0), "f"))
-    return Hypergraph(hyperedges, starts=np.arange(4) * 5, length=10, links=np.zeros((10, 10, 1), np.uint8))
+    windows = [slice(start, start + 10) for start in range(0, 20, 5)]
+    return Hypergraph(hyperedges, windows, np.zeros((10, 10, 1), np.uint8), np.empty((10, 0), "f"))
 
 
 def step_probabilities(previous, through, barred):

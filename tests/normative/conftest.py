@@ -3,13 +3,14 @@
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 import pytest
-import torch
 
+from bids_brainode.hyperbrain.model import load_model
 from bids_brainode.normative.covariates import Person
 from bids_brainode.normative.study import analyse_study
 from bids_brainode.signal.filtering import band_pass
-from bids_brainode.timeseries import TimeSeries
+from bids_brainode.timeseries import TimeSeries, region_table
 
 
 class Maker:
@@ -17,26 +18,44 @@ class Maker:
     planted = (3, 14, 25, 36, 47)
     loadings = np.eye(5)[np.arange(50) // 10].T
 
-    def scan(self, rng, *, seconds=400, tr=2.0, shared=0.0, during=(0, np.inf), lost=(), missing=(), filled=(0, 0)):
+    atlas = region_table(
+        pd.DataFrame({"region": regions, "network": np.repeat(list("ABCDE"), 10), "hemisphere": list("LR") * 25})
+    )
+
+    def run(
+        self,
+        rng,
+        *,
+        seconds=400,
+        tr=2.0,
+        shared=0.0,
+        during=(0, np.inf),
+        lost=(),
+        missing=(),
+        filled=(0, 0),
+        split=False,
+    ):
         times = np.arange(0, seconds, tr)
         signals = rng.normal(size=(len(times), 5)) @ self.loadings + 0.7 * rng.normal(size=(len(times), 50))
         inside = (times >= during[0]) & (times < during[1])
         signals[:, self.planted] += shared * (inside * rng.normal(size=len(times)))[:, None]
         signals[:, lost] = rng.normal(size=(len(times), len(lost)))
+        if split:
+            signals[:, 1::2] = np.roll(signals[:, 1::2], len(times) // 2, axis=0)
         measured = (times < filled[0]) | (times >= filled[1])
         filtered = band_pass(signals * measured[:, None], tr)
         filtered[:, missing] = np.nan
-        return replace(TimeSeries.from_array(filtered, tr, regions=self.regions), measured=measured.astype(float))
+        return replace(TimeSeries.from_array(filtered, tr, regions=self.atlas), measured=measured.astype(float))
 
     def person(self, number, group="control", site="A", runs=1, **options):
         rng = np.random.default_rng(number)
         covariates = {"site": site, "age": rng.uniform(20, 60), "sex": "FM"[number % 2], "mean_fd": rng.gamma(4, 0.04)}
-        scans = [self.scan(rng, **options) for _ in range(runs)]
-        return Person(f"sub-{number:04d}", group, covariates, lambda: scans)
+        runs = [self.run(rng, **options) for _ in range(runs)]
+        return Person(f"sub-{number:04d}", group, covariates, lambda: runs)
 
     def analyse(self, people, **options):
-        defaults = {"control_label": "control", "preprocessing": {"low_pass": 0.08}, "seed": 0, "learn": False}
-        return analyse_study(people, regions=self.regions, device=torch.device("cpu"), **defaults | options)
+        defaults = {"control_label": "control", "preprocessing": {"low_pass": 0.08}, "seed": 0}
+        return analyse_study(people, atlas=self.atlas, network=load_model(), **defaults | options)
 
 
 @pytest.fixture(scope="session")
@@ -63,4 +82,4 @@ def people(make):
 
 @pytest.fixture(scope="session")
 def study(make, people):
-    return make.analyse(people, learn=True)
+    return make.analyse(people)

@@ -8,8 +8,8 @@ import pytest
 
 from bids_brainode.errors import InputError
 from bids_brainode.normative.covariates import Person
-from bids_brainode.normative.model import score_person
 from bids_brainode.normative.reference import check_compatible, load_reference, save_reference
+from bids_brainode.normative.scoring import score_person
 from bids_brainode.timeseries import TimeSeries
 
 
@@ -21,7 +21,7 @@ def folder(study, tmp_path):
 
 @pytest.mark.parametrize("number", [0, 1, 42, 45])
 def test_a_saved_reference_gives_the_group_levels_scores(study, people, folder, number):
-    scores = score_person(load_reference(folder), people[number])
+    scores = score_person(load_reference(folder), replace(people[number], name="sub-renamed"))
     row = study.participants.iloc[number]
     assert (scores.z, scores.p, scores.rank) == (row.z, row.p, row["rank"])
     regions = study.regions[study.regions.participant_id == people[number].name]
@@ -33,9 +33,9 @@ def test_it_holds_no_identifiers(folder, people):
     assert not any(person.name.encode() in content for person in people)
 
 
-def test_the_same_seed_gives_the_same_bytes_in_any_order(make, people, tmp_path):
+def test_the_same_controls_give_the_same_bytes_in_any_order(make, people, tmp_path):
     for name, order in {"forward": people[:6], "backward": people[5::-1]}.items():
-        save_reference(make.analyse(order, learn=True).reference, tmp_path / name)
+        save_reference(make.analyse(order).reference, tmp_path / name)
     for path in (tmp_path / "forward").iterdir():
         assert path.read_bytes() == (tmp_path / "backward" / path.name).read_bytes()
 
@@ -70,7 +70,6 @@ def test_other_atlases_and_options_are_refused_by_name(study, make):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"site": "Z"}, "site 'Z', but the reference knows only A, B"),
         ({"sex": 1.0}, "sex '1', but the reference knows only F, M"),
         ({"age": "young"}, "age 'young', but the reference needs a number"),
         ({"age": np.nan}, "no value for the covariate age"),
@@ -81,9 +80,21 @@ def test_unseen_covariates_are_refused_by_name(study, people, change, message):
         score_person(study.reference, replace(people[0], covariates=people[0].covariates | change))
 
 
-def test_a_new_site_without_controls_is_refused(study, make):
-    with pytest.raises(InputError, match="site 'Z' is new to the reference"):
-        make.analyse([make.person(100, "patient", "Z")], reference=study.reference)
+def test_part_of_a_controls_data_gets_no_flattering_score(study, people):
+    runs = people[0].load_runs()
+    scores = score_person(study.reference, replace(people[0], load_runs=lambda: runs[:1]))
+    assert np.isnan([scores.z, scores.p, *scores.regions.z]).all()
+    assert "overlap" in scores.notes[0]
+
+
+def test_under_five_controls_nothing_is_saved(make, people, tmp_path):
+    with pytest.raises(InputError, match="under 5 controls"):
+        save_reference(make.analyse(people[:4]).reference, tmp_path)
+
+
+def test_a_site_with_under_five_controls_has_no_mean_of_its_own(make, people):
+    result = make.analyse([*people[:12], *(make.person(number, site="Z") for number in range(100, 104))])
+    assert result.reference.sites == ("A", "B")
 
 
 def test_local_controls_absorb_what_is_peculiar_to_a_new_site(study, make, people):
@@ -101,12 +112,16 @@ def test_local_controls_absorb_what_is_peculiar_to_a_new_site(study, make, peopl
     pd.testing.assert_series_equal(result.participants.iloc[0], study.participants.iloc[42], check_names=False)
 
 
-def test_a_reference_of_format_1_still_gives_the_scores_that_it_gave():
+def test_a_reference_of_format_1_still_gives_the_scores_that_it_gave(tmp_path):
     # If this fails, saved references have changed their meaning. Do not regenerate the files: raise FORMAT_VERSION.
     folder = Path(__file__).parent / "format_1"
     signals = pd.read_csv(folder / "person.tsv", sep="\t").to_numpy()
     scan = TimeSeries.from_array(signals, 2.0)
-    scores = score_person(load_reference(folder), Person("sub-new", "", {"site": "A", "age": 30.0}, lambda: [scan]))
+    person = Person("sub-new", "", {"site": "A", "age": 30.0}, lambda: [scan])
+    scores = score_person(load_reference(folder), person)
     expected = json.loads((folder / "scores.json").read_text())
     assert [scores.z, *scores.regions.z] == pytest.approx(expected["z"], abs=0.02)
     assert list(scores.hyperedges.regions[0]) == expected["hyperedge"]
+    assert "Fit it again" in scores.notes[-1]
+    save_reference(load_reference(folder), tmp_path)
+    assert score_person(load_reference(tmp_path), person).regions.equals(scores.regions)

@@ -3,15 +3,38 @@ import pandas as pd
 import pytest
 from scipy import stats
 
-from bids_brainode.normative.calibration import add_site, as_null, fit_regression, p_value, z_score
+from bids_brainode.normative.calibration import as_null, p_value, z_score
 from bids_brainode.normative.contrasts import contrast, indicators
-from bids_brainode.normative.covariates import INTERCEPT
+from bids_brainode.normative.covariates import INTERCEPT, Placement
+from bids_brainode.normative.regression import add_site, fit_regression
 from bids_brainode.normative.study import explain
 
 
-def test_p_is_the_rank_and_a_member_is_set_against_the_others():
+def test_a_plain_p_is_the_rank_and_a_member_is_set_against_the_others():
     null = as_null(np.array([3.0, 1.0, np.nan, 2.0, 4.0]))
-    np.testing.assert_allclose(p_value(null, np.array([9, 2.5, 0, 4, 1, np.nan])), [1 / 5, 3 / 5, 1, 1 / 4, 1, np.nan])
+    np.testing.assert_allclose(
+        p_value(null, np.array([9, 2.5, 0, 4, 1, np.nan]), smooth_tail=False), [1 / 5, 3 / 5, 1, 1 / 4, 1, np.nan]
+    )
+
+
+@pytest.mark.parametrize("controls", [10, 17, 60])
+@pytest.mark.parametrize(
+    "null", [stats.norm(), stats.expon(), stats.t(4), stats.lognorm(0.6)], ids=lambda d: d.dist.name
+)
+def test_p_holds_its_level_from_ten_controls_on_whatever_the_tail(controls, null):
+    draws = null.rvs((1500, controls + 20), random_state=0) / null.std()
+    p = np.array([p_value(as_null(row[:controls]), row[controls:]) for row in draws])
+    assert 0.025 < (p < 0.05).mean() < 0.058
+    assert (p < 0.01).mean() < 0.016
+
+
+def test_a_fitted_person_is_scored_as_if_the_fit_had_lacked_them():
+    rng = np.random.default_rng(0)
+    rows, values = np.column_stack([np.ones(12), rng.normal(size=12)]), rng.normal(size=(12, 300))
+    values[0] *= 1.3
+    everyone, others = (fit_regression(rows[first:], [INTERCEPT, "age"], values[first:]) for first in (0, 1))
+    found = everyone.standardise(Placement(rows[0], False, fitted=True), values[0])
+    np.testing.assert_allclose(found, others.standardise(Placement(rows[0], False), values[0]), rtol=0.04, atol=0.05)
 
 
 def test_z_undoes_skew_and_keeps_order_beyond_the_null():
@@ -34,7 +57,7 @@ def sites():
 @pytest.mark.parametrize("site", [0, 12])
 def test_newcomers_are_standard_even_at_a_site_without_controls(sites, site):
     fitted, effects, rng = sites
-    z = fitted.standardise(np.append(1, np.eye(13)[site]), effects[site] + rng.normal(size=(50, 300)))
+    z = fitted.standardise(Placement(np.append(1, np.eye(13)[site]), False), effects[site] + rng.normal(size=(50, 300)))
     assert z.std() == pytest.approx(1, abs=0.08)
 
 
@@ -43,7 +66,7 @@ def test_an_added_site_is_standard_however_few_its_controls(sites, controls):
     fitted, effects, rng = sites
     rows = np.tile(np.eye(14)[0], (controls, 1))
     extended = add_site(fitted, rows, effects[12] + rng.normal(size=(controls, 300)))
-    z = extended.standardise(np.append(np.eye(14)[0], 1), effects[12] + rng.normal(size=(50, 300)))
+    z = extended.standardise(Placement(np.append(np.eye(14)[0], 1), False), effects[12] + rng.normal(size=(50, 300)))
     assert z.std() == pytest.approx(1, abs=0.08)
 
 
@@ -51,7 +74,8 @@ def test_spread_that_grows_with_a_covariate_is_removed():
     rng = np.random.default_rng(0)
     rows = np.column_stack([np.ones(2000), rng.normal(size=2000)])
     values = (2 * rows[:, 1] + np.exp(0.3 * rows[:, 1]) * rng.normal(size=2000))[:, None]
-    z = fit_regression(rows, [INTERCEPT, "age"], values).standardise(rows, values)[:, 0]
+    fitted = fit_regression(rows, [INTERCEPT, "age"], values)
+    z = np.concatenate([fitted.standardise(Placement(row, False), own) for row, own in zip(rows, values, strict=True)])
     for half in (rows[:, 1] > 0, rows[:, 1] < 0):
         assert (z[half].mean(), z[half].std()) == pytest.approx((0, 1), abs=0.07)
 

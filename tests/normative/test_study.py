@@ -2,11 +2,9 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from safetensors.numpy import load_file
 
 from bids_brainode.errors import InputError
-from bids_brainode.normative.model import score_person
-from bids_brainode.normative.reference import save_reference
+from bids_brainode.normative.scoring import score_person
 
 
 def test_patients_and_their_planted_regions_are_found(study, make):
@@ -23,8 +21,7 @@ def test_the_contrast_finds_the_planted_regions(study, make):
     assert set(found.region) == set(np.take(make.regions, make.planted))
 
 
-def test_p_values_respect_their_floor_and_each_other(study):
-    assert study.participants.p.min() == study.regions.p_fwe.min() == 1 / 41
+def test_p_values_agree_with_each_other(study):
     assert "1/41" in study.notes[0]
     regions = study.regions.dropna()
     assert (regions.p_fwe >= regions.p).all()
@@ -44,30 +41,45 @@ def test_the_amount_of_data_is_recorded(study):
     assert list(study.explained.source) == ["site", "motion", "amount of data"]
 
 
-def test_a_detector_never_sees_the_people_it_scores(make, people, tmp_path):
-    other_data = replace(people[0], load_runs=people[45].load_runs)
-    stored = []
-    for name, first in {"before": people[0], "after": other_data}.items():
-        reference = make.analyse([first, *people[1:4]], learn=True).reference
-        save_reference(reference, tmp_path / name)
-        stored.append(load_file(tmp_path / name / "reference.safetensors"))
-    changed = {
-        name.split(".")[0] for name in stored[0] if "detector" in name and (stored[0][name] != stored[1][name]).any()
-    }
-    own = [fold is reference.fold_for(people[0].name) for fold in reference.folds]
-    assert changed == {f"fold{number}" for number in range(4) if not own[number]}
+def test_scores_depend_on_no_seed_label_or_order(make, people):
+    chosen = [*people[:10], *people[40:42]]
+    renamed = [replace(person, name=f"sub-x{number}") for number, person in enumerate(reversed(chosen))]
+    first, second = make.analyse(chosen), make.analyse(renamed, seed=1)
+    np.testing.assert_allclose(first.participants.z, second.participants.z[::-1], atol=1e-6)
+    np.testing.assert_allclose(*(result.regions.z.sort_values() for result in (first, second)), atol=1e-6)
 
 
-@pytest.mark.parametrize("count", [3, 4, 19])
-def test_under_twenty_controls_there_are_ranks_but_no_p(make, people, count):
-    result = make.analyse([*people[1 : count + 1], *people[40:43]])
+def test_scores_barely_change_when_a_control_leaves(make, people, study):
+    fewer = make.analyse(people[1:]).regions
+    assert fewer.z.corr(study.regions.z[50:].reset_index(drop=True)) > 0.98
+
+
+@pytest.mark.parametrize("count", [3, 9, 10])
+def test_p_values_take_ten_controls_and_contrasts_do_not(make, people, count):
+    plain = [replace(person, covariates={}) for person in [*people[1 : count + 1], *people[43:48]]]
+    result = make.analyse(plain)
     assert result.participants[["z", "rank"]].notna().all(axis=None)
     assert result.participants["rank"].between(1, count + 1).all()
-    assert result.participants.p.isna().all()
-    assert result.regions[["p", "p_fwe"]].isna().all(axis=None)
-    assert result.hyperedges.p.isna().all()
-    assert result.contrasts.empty
-    assert "P-values need 20 controls" in result.notes[0]
+    assert len(result.contrasts) == 50
+    assert result.reference.can_be_shared == (count >= 5)
+    tables = result.participants, result.regions, result.networks, result.hyperedges
+    assert [table.p.notna().any() for table in tables] == [count >= 10] * 4
+    assert ("P-values need 10 controls" in result.notes[0]) == (count < 10)
+    if count >= 10:
+        assert (result.participants.p[count:] < 0.05).all()
+
+
+def test_a_session_without_controls_borrows_them_and_leaves_each_person_out(make, people):
+    before = people[:14]
+    after = [replace(people[42], name=before[0].name, covariates=before[0].covariates), people[43]]
+    result = make.analyse(after, borrowed=before)
+    for row, (person, controls) in enumerate(zip(after, [before[1:], before], strict=True)):
+        expected = score_person(make.analyse(controls).reference, person).regions.z
+        found = result.regions.z[50 * row : 50 * (row + 1)].to_numpy()
+        assert np.corrcoef(found, expected)[0, 1] > 0.98
+    # Their own earlier scan, given again, must not look more ordinary than it did among the controls.
+    again = make.analyse([replace(before[1], group="patient")], borrowed=before).regions.score
+    np.testing.assert_allclose(again, make.analyse(before).regions.score[50:100], atol=1e-4)
 
 
 def test_two_controls_score_nobody(make, people):

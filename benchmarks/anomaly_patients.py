@@ -1,0 +1,94 @@
+"""Real patients and altered states: how well a person's z tells them from the controls, beside a simple rival.
+
+python benchmarks/anomaly_patients.py COHORT... [--already-filtered NAME...] [--ablations]
+
+The rival correlates each region's row of Fisher z with the other controls' mean row, and averages over the regions.
+Where the same people are controls and cases, each third of them is scored against the other two thirds.
+"""
+
+import argparse
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from anomaly_common import ablations, as_person, auc, show
+from cohort import load_cohort
+
+from bids_brainode.arrays import Floats
+from bids_brainode.hyperbrain.controls import find_departures
+from bids_brainode.hyperbrain.model import HyperBrain
+from bids_brainode.hyperbrain.recording import standardise
+from bids_brainode.normative.covariates import Person
+from bids_brainode.normative.scoring import calibrate, fit_reference, score_person
+
+# The scores of the cases and of the controls, in one round.
+Round = tuple[Floats, Floats]
+
+
+def rounds(people: pd.DataFrame) -> Iterator[tuple[pd.Index, pd.Index]]:
+    """Cases and controls who are different people."""
+    is_control, who = people.group == "control", people.get("person", people.index.to_series())
+    paired = who[~is_control].isin(who[is_control]).any()
+    turn = who.rank(method="dense").sub(1) % 3
+    for number in range(3 if paired else 1):
+        scored = turn == number if paired else ~is_control
+        yield people.index[scored & ~is_control], people.index[~scored & is_control]
+
+
+def rival(cases: list[Person], controls: list[Person]) -> Round:
+    signals = [standardise(person.load_runs()[0].values) for person in [*controls, *cases]]
+    connectomes = np.array([np.corrcoef(each.T) for each in signals[: len(controls)]])
+    # A case's reference lacks a control too, because a mean of more is nearer to everyone.
+    others = [np.delete(connectomes, number % len(controls), 0).mean(0) for number in range(len(signals))]
+    profiles = np.array([find_departures(*pair)[:, 0].mean() for pair in zip(signals, others, strict=True)])
+    return profiles[len(controls) :], profiles[: len(controls)]
+
+
+def product(cases: list[Person], controls: list[Person], network: HyperBrain) -> tuple[Round, list[float]]:
+    fit = fit_reference(controls, controls[0].load_runs()[0].regions, network)
+    scored = [score_person(fit.reference, person) for person in cases]
+    held_out = [calibrate(fit.reference, each).z for each in fit.controls]
+    return (np.array([each.z for each in scored]), np.array(held_out)), [each.p for each in scored]
+
+
+def resampled(parts: list[Round]) -> Floats:
+    """The mean AUC over the rounds, and then 2,000 of them with people drawn again."""
+    rng = np.random.default_rng(0)
+    draws = [[auc(*(rng.choice(side, len(side)) for side in part)) for part in parts] for _ in range(2000)]
+    return np.mean([[auc(*part) for part in parts], *draws], axis=1)
+
+
+def described(aucs: Floats) -> str:
+    return "{:.2f} ({:.2f}-{:.2f})".format(aucs[0], *np.quantile(aucs[1:], [0.025, 0.975]))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("cohorts", type=Path, nargs="+")
+    parser.add_argument("--already-filtered", nargs="*", default=[], help="the names of band-passed cohorts")
+    parser.add_argument("--leave-out", nargs="*", default=["recovery"], help="groups that are no cases")
+    parser.add_argument("--ablations", action="store_true")
+    args = parser.parse_args()
+    networks = dict(list(ablations().items())[: None if args.ablations else 1])
+    aucs, found = {method: {} for method in [*networks, "rival"]}, {}
+    for folder in args.cohorts:
+        cohort = load_cohort(folder)
+        table = cohort.people.loc[cohort.complete()].query("group not in @args.leave_out")
+        filtered = folder.name in args.already_filtered
+        people = {name: as_person(cohort, cohort.scan(name, already_filtered=filtered), ()) for name in table.index}
+        splits = [[[people[name] for name in side] for side in sides] for sides in rounds(table)]
+        aucs["rival"][folder.name] = resampled([rival(*split) for split in splits])
+        for method, network in networks.items():
+            parts, p = zip(*(product(*split, network) for split in splits), strict=True)
+            aucs[method][folder.name], p = resampled(list(parts)), np.concatenate(p)
+            found.setdefault(folder.name, f"{(p < 0.05).sum()} of {np.isfinite(p).sum()}")
+    columns = {method: own | {"mean": np.mean(list(own.values()), axis=0)} for method, own in aucs.items()}
+    show(
+        {method: {row: described(each) for row, each in own.items()} for method, own in columns.items()}
+        | {"p < 0.05": found}
+    )
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,150 @@
+"""Bayesian regression of scores' mean and spread on the covariates and the amount of data.
+
+Every effect is shrunk, and what stays unknown about it widens the predicted spread. That is how a site with
+few controls, or an amount of data that no control had, gets a wider null.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy.linalg import block_diag
+
+from bids_brainode.arrays import Floats
+from bids_brainode.normative.covariates import INTERCEPT, SITE, Placement
+
+# First guesses at the variance of an effect, as a share of the residual variance, worth this many observed effects.
+SITE_VARIANCE, OTHER_VARIANCE, GUESS_WEIGHT = 0.1, 0.03, 3.0
+# The prior variance of each effect on the log variance.
+SPREAD_VARIANCE = 0.04
+# The variance of one output leans on that of all, and that one on 1, as if from this many more controls.
+POOLED_CONTROLS, UNIT_CONTROLS = 30, 8
+MOST_LEVERAGE = 0.9
+ITERATIONS = 20
+
+
+@dataclass(frozen=True)
+class Regression:
+    """A fit to several outputs at once, such as the regions, which share their priors.
+
+    Attributes
+    ----------
+    weights : (columns, outputs)
+    uncertainty : (columns, columns)
+        The posterior covariance of each output's weights, as a share of its variance.
+    variance : (outputs,)
+    spread_weights, spread_uncertainty : (columns,), (columns, columns)
+        Effects on the log variance, and their posterior covariance.
+    site_variance, new_site_variance, spread_information, people : ()
+        The prior variance of a site's effect and of an unknown site's, how much one person tells about a log
+        variance, and how many were fitted.
+    """
+
+    weights: Floats
+    uncertainty: Floats
+    variance: Floats
+    spread_weights: Floats
+    spread_uncertainty: Floats
+    site_variance: Floats
+    new_site_variance: Floats
+    spread_information: Floats
+    people: Floats
+
+    def predict(self, person: Placement, values: Floats, *, ranked: bool = False) -> tuple[Floats, Floats]:
+        """The mean and SD to expect of `values` (..., outputs). A fitted person's own are first taken out again.
+
+        For a score that is `ranked` among the controls' as it stands, they stay in the overall mean and SD: what
+        everyone shares changes no rank.
+        """
+        row, single = person.row, len(self.variance) == 1
+        mean, leverage = row @ self.weights, row @ self.uncertainty @ row - ranked / self.people
+        variance = np.exp(row @ self.spread_weights) * self.variance
+        if person.fitted:
+            leverage = min(leverage, MOST_LEVERAGE)
+            squares = (values - mean) ** 2 / (1 - leverage) / variance
+            leverage /= 1 - leverage
+            mean = np.where(np.isnan(values), mean, mean - leverage * (values - mean))
+            # Their share in the variance of all outputs, and then in that of each.
+            share = self.spread_information * row @ self.spread_uncertainty @ row
+            share = min(share + (single and not ranked) / (self.people + UNIT_CONTROLS), MOST_LEVERAGE)
+            ratio = np.nanmean(squares)
+            own = share * (ratio - 1) / (1 - share) + np.nan_to_num(squares - ratio) / (self.people + POOLED_CONTROLS)
+            variance = variance * (1 - own).clip(min=0.4)
+        return mean, np.sqrt(variance * (1 + leverage + person.new_site * self.new_site_variance))
+
+    def standardise(self, person: Placement, values: Floats, *, ranked: bool = False) -> Floats:
+        mean, sd = self.predict(person, values, ranked=ranked)
+        return (values - mean) / sd
+
+
+def fit_regression(rows: Floats, terms: Sequence[str], values: Floats, least_new_site: float = 0.0) -> Regression:
+    """Fit (people, outputs) `values`, which may have NaN, on (people, columns) `rows`, whose first column is 1."""
+    seen = ~np.isnan(values)
+    rows, values, seen = rows[seen.any(1)], values[seen.any(1)], seen[seen.any(1)]
+    centres = np.nansum(values, 0) / seen.sum(0).clip(min=1)
+    filled = np.where(seen, values - centres, 0)
+    weights, uncertainty, site_variance = _fit_means(rows, np.array(terms), filled)
+    leverage = ((rows @ uncertainty) * rows).sum(1, keepdims=True)
+    squares = seen * (filled - rows @ weights) ** 2 / (1 - leverage)
+    pooled = (squares.sum() + UNIT_CONTROLS) / (seen.sum() + UNIT_CONTROLS)
+    variance = (squares.sum(0) + POOLED_CONTROLS * pooled) / (seen.sum(0) + POOLED_CONTROLS)
+    ratios = (squares / variance).sum(1) / seen.sum(1)
+    information = 1 / max(float(ratios.var()), 2 / values.shape[1])
+    weights[0] += centres
+    spread = _fit_log_variance(rows, ratios, information)
+    scalars = site_variance, max(site_variance, least_new_site), information, float(len(rows))
+    return Regression(weights, uncertainty, variance, *spread, *map(np.array, scalars))
+
+
+def _fit_means(rows: Floats, terms: np.ndarray, values: Floats) -> tuple[Floats, Floats, float]:
+    """Ridge regression, with each term's prior variance chosen by MacKay's evidence updates."""
+    guess = np.where(terms == SITE, SITE_VARIANCE, OTHER_VARIANCE)
+    same_term = (terms[:, None] == terms).astype(float)
+    gram, moments, total = rows.T @ rows, rows.T @ values, np.square(values).sum()
+    prior = guess
+    for _ in range(ITERATIONS):
+        uncertainty = np.linalg.inv(gram + np.diag((terms != INTERCEPT) / prior))
+        weights = uncertainty @ moments
+        noise = (total - np.vdot(weights, moments) + 1) / (values.size - values.shape[1] + 1)
+        determined = (1 - uncertainty.diagonal() / prior) * values.shape[1]
+        found = np.square(weights).sum(1) / noise
+        prior = (same_term @ found + GUESS_WEIGHT * guess) / (same_term @ determined.clip(min=0) + GUESS_WEIGHT)
+    # One site alone says nothing of how sites differ.
+    return weights, uncertainty, prior[-1] if (terms == SITE).sum() > 1 else SITE_VARIANCE
+
+
+def _fit_log_variance(rows: Floats, ratios: Floats, information: float) -> tuple[Floats, Floats]:
+    """Gamma regression with a log link, by Fisher scoring with bounded steps."""
+    penalty = np.full(rows.shape[1], 1 / SPREAD_VARIANCE)
+    inverse = np.linalg.inv(information * rows.T @ rows + np.diag(penalty))
+    weights = np.zeros(rows.shape[1])
+    for _ in range(ITERATIONS):
+        gradient = information * rows.T @ (ratios * np.exp(-rows @ weights) - 1) - penalty * weights
+        step = inverse @ gradient
+        weights += step / max(1, np.abs(rows @ step).max())
+    return weights, inverse
+
+
+def add_site(regression: Regression, rows: Floats, values: Floats) -> Regression:
+    """Append a column for a new site, from its controls' `rows` (without that column) and `values`."""
+    count, seen = len(rows), ~np.isnan(values)
+    residuals = np.where(seen, values - rows @ regression.weights, 0) / np.sqrt(regression.variance)
+    means = residuals.sum(0) / seen.sum(0).clip(min=1)
+    # A site may differ more than those of the reference did.
+    prior = max(float(regression.site_variance), float(np.square(means).mean()) - 1 / max(count, 1))
+    effects = residuals.sum(0) / (seen.sum(0) + 1 / prior)
+    doubt = 1 / (count + 1 / prior)
+    ratios = (seen * (residuals - effects) ** 2).sum(1) / seen.sum(1).clip(min=1) / (1 - doubt)
+    ratios /= np.exp(rows @ regression.spread_weights)
+    prior_people = 1 / (SPREAD_VARIANCE * float(regression.spread_information))
+    return replace(
+        regression,
+        weights=np.vstack([regression.weights, effects * np.sqrt(regression.variance)]),
+        uncertainty=block_diag(regression.uncertainty, doubt),
+        spread_weights=np.append(
+            regression.spread_weights, np.log((ratios.sum() + prior_people) / (count + prior_people))
+        ),
+        spread_uncertainty=block_diag(
+            regression.spread_uncertainty, SPREAD_VARIANCE * prior_people / (count + prior_people)
+        ),
+    )

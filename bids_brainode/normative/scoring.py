@@ -1,0 +1,275 @@
+"""Fit a reference on the controls, and score a person against it. Both levels use these, and so give the same z."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.special import ndtri
+
+from bids_brainode.arrays import Floats
+from bids_brainode.hyperbrain.controls import FEWEST_IN_A_MEAN, summarise_controls
+from bids_brainode.hyperbrain.detection import DIRECTIONS, Findings, Hyperedge, detect
+from bids_brainode.hyperbrain.model import HyperBrain
+from bids_brainode.hyperbrain.recording import Recording, pool_runs
+from bids_brainode.hyperbrain.scales import network_pairs
+from bids_brainode.normative.calibration import (
+    FISHER_UNIT,
+    RULES,
+    adjust,
+    calibrate_site,
+    fit_calibration,
+    listed_wide,
+    p_value,
+    pool_nulls,
+    rank_in,
+    z_score,
+)
+from bids_brainode.normative.covariates import SITE, Person, amount_terms, fit_coding, level_of
+from bids_brainode.normative.reference import Fold, Members, Reference, checksums, is_among
+from bids_brainode.progress import progress
+
+FEWEST_CONTROLS = 3
+# Controls are read several times. This much of them stays in memory.
+MOST_KEPT_BYTES = 250_000_000
+# A wide hyperedge names many regions, so it is listed only from this many SDs.
+LEAST_WIDE_SCORE = 1.0
+REGION_VALUES = ["score", "z", "p", "p_fwe", "connectivity_z"]
+NETWORK_COLUMNS = ["network", "other_network", "observed", "expected", "sd", "z", "p", "p_fwe"]
+HYPEREDGE_COLUMNS = ["run", "onset", "duration", "regions", "score", "direction", "p", "scale"]
+OLD_REFERENCE = (
+    "The reference comes from version 0.1, and sees only anomalies of a few regions. Fit it again, by running the "
+    "group level on its controls without --reference, to find those of a network, a hemisphere or the whole brain."
+)
+
+
+@dataclass(frozen=True)
+class PersonScores:
+    """How unusual a person is. High is unusual, and a p is NaN where it could not be trusted.
+
+    Attributes
+    ----------
+    score, z, p, rank
+        Of the person as a whole. `score` is not calibrated, and a `rank` of 1 is beyond every control.
+    regions
+        `region`, `score`, `z`, `p` and `p_fwe`, and `connectivity_z`, which is negative for hypoconnectivity.
+    networks
+        For each pair, the `observed` and `expected` Fisher z with its `sd`, and the signed `z`, `p` and `p_fwe`.
+    hyperedges
+        `run`, `onset`, `duration`, `regions`, `score`, `direction`, `scale`, and a `p` corrected for the whole search.
+    notes
+        What a reader must know of this person's scores.
+    """
+
+    score: float
+    z: float
+    p: float
+    rank: float
+    regions: pd.DataFrame
+    networks: pd.DataFrame
+    hyperedges: pd.DataFrame
+    notes: list[str]
+
+
+@dataclass(frozen=True)
+class Examined:
+    """What the detector found in a person. `fitted` if they are a control, and `leaks` if part of their data is."""
+
+    person: Person
+    findings: Findings
+    fitted: bool = False
+    leaks: bool = False
+
+
+@dataclass(frozen=True)
+class Fit:
+    """A reference, with what was found in each of its `controls` against the others."""
+
+    reference: Reference
+    controls: list[Examined]
+
+    def without(self, name: str) -> Reference:
+        """For another scan of one of the controls."""
+        fold, (own,) = self.reference.folds[0], (each for each in self.controls if each.person.name == name)
+        fold = replace(fold, controls=fold.controls.without(_recording(self.reference, own.person)))
+        return _calibrated(replace(self.reference, folds=[fold]), [each for each in self.controls if each is not own])
+
+
+def fit_reference(
+    controls: Sequence[Person],
+    atlas: pd.DataFrame,
+    network: HyperBrain,
+    preprocessing: Mapping[str, Any] | None = None,
+    others: Sequence[Person] = (),
+) -> Fit:
+    """Nothing here is random, or depends on anyone's name or place in the list. Of `others`, covariates are checked."""
+    coding = fit_coding(controls, others)
+    kept: dict[int, Recording] = {}
+
+    def read(number: int) -> Recording:
+        person = controls[number]
+        recording = kept.get(number) or pool_runs(person.name, person.load_runs(), network.design.windows.step, atlas)
+        if (len(kept) + 1) * recording.signals.nbytes < MOST_KEPT_BYTES:
+            kept[number] = recording
+        return recording
+
+    sums = [checksums(read(number)) for number in progress(range(len(controls)), "Reading controls")]
+    order = np.argsort([each.sum() for each in sums], kind="stable").tolist()
+    statistics, examined = summarise_controls(lambda: map(read, order)), []
+    for number in progress(order, "Scoring each control against the others"):
+        recording = read(number)
+        examined.append(Examined(controls[number], detect(recording, network, statistics.without(recording)), True))
+    totals = np.array([each.sum(0) for each in sums])
+    members = Members(np.unique(totals, axis=0), totals[:0], np.unique(np.concatenate(sums), axis=0))
+    coding = replace(
+        coding, usual_amount=np.mean([amount_terms(each.findings.amount) for each in examined], 0).tolist()
+    )
+    reference = Reference(atlas, dict(preprocessing or {}), coding, RULES, [Fold(network, statistics, {})], {}, members)
+    return Fit(_calibrated(reference, examined), examined)
+
+
+def _calibrated(reference: Reference, controls: Sequence[Examined]) -> Reference:
+    found = [each.findings for each in controls]
+    people = [reference.coding.place(each.person, each.findings.amount, fitted=True) for each in controls]
+    calibration = fit_calibration(people, reference.coding.terms, found)
+    nulls = pool_nulls(calibration, reference.rules, people, found)
+    return replace(reference, folds=[replace(reference.folds[0], calibration=calibration)], nulls=nulls)
+
+
+def add_sites(reference: Reference, controls: Sequence[Person]) -> Reference:
+    """Calibrate the sites that are new to `reference`, where they have enough controls of their own."""
+    if SITE not in reference.coding.levels:
+        return reference
+    for site in sorted({level_of(person, SITE) for person in controls} - {*reference.sites}):
+        local = [examine(reference, person) for person in controls if level_of(person, SITE) == site]
+        if len(local := [each for each in local if not each.fitted and not each.leaks]) < FEWEST_IN_A_MEAN:
+            continue
+        coding = replace(reference.coding, levels={**reference.coding.levels, SITE: [*reference.sites, site]})
+        people = [coding.place(each.person, each.findings.amount, fitted=True) for each in local]
+        found, sums = (
+            [each.findings for each in local],
+            [checksums(_recording(reference, each.person)) for each in local],
+        )
+        members = Members(
+            reference.members.controls,
+            np.unique([*reference.members.local, *(each.sum(0) for each in sums)], axis=0),
+            np.unique(np.concatenate([reference.members.runs, *sums]), axis=0),
+        )
+        folds = [replace(fold, calibration=calibrate_site(fold.calibration, people, found)) for fold in reference.folds]
+        reference = replace(reference, coding=coding, folds=folds, members=members)
+    return reference
+
+
+def score_person(reference: Reference, person: Person) -> PersonScores:
+    """Score a person's pooled runs. Call `check_compatible` first."""
+    scores = calibrate(reference, examine(reference, person))
+    return replace(scores, notes=[*scores.notes, *reference_notes(reference)])
+
+
+def examine(reference: Reference, person: Person) -> Examined:
+    """Run the detector. A control is known by their data, and is taken out of the controls' statistics first."""
+    recording, fold, members = _recording(reference, person), reference.fold_for(person.name), reference.members
+    sums = checksums(recording)
+    is_control, is_local = (is_among(known, sums.sum(0)) for known in (members.controls, members.local))
+    findings = detect(recording, fold.network, fold.controls.without(recording) if is_control else fold.controls)
+    fitted = is_control or is_local
+    return Examined(person, findings, fitted, not fitted and any(is_among(members.runs, run) for run in sums))
+
+
+def _recording(reference: Reference, person: Person) -> Recording:
+    return pool_runs(person.name, person.load_runs(), reference.folds[0].network.design.windows.step, reference.atlas)
+
+
+def calibrate(reference: Reference, examined: Examined) -> PersonScores:
+    """Turn what the detector found into z and p."""
+    person, findings, rules, nulls = examined.person, examined.findings, reference.rules, reference.nulls
+    calibration = reference.fold_for(person.name).calibration
+    placed = reference.coding.place(person, findings.amount, fitted=examined.fitted)
+    adjusted = adjust(calibration, rules, placed, findings)
+    if examined.leaks:
+        adjusted = {name: np.nan * values for name, values in adjusted.items()}
+    beyond = reference.coding.beyond_range(person, reference.controls)
+    has_p = reference.controls >= rules.fewest_for_p and not any(beyond.values()) and not examined.leaks
+
+    def p_in(null: str, values: Floats) -> Floats:
+        return p_value(nulls[null], values, rules.smooth_tail) if has_p else np.nan * values
+
+    def signed_z(name: str) -> Floats:
+        return np.sign(adjusted[name]) * -ndtri(p_value(nulls[name], np.abs(adjusted[name])) / 2)
+
+    regions = pd.DataFrame({"region": reference.regions, "score": findings.regions})
+    regions["z"] = z_score(nulls["regions"], adjusted["regions"], rules.smooth_tail)
+    regions["p"] = p_in("regions", adjusted["regions"])
+    regions["p_fwe"] = np.maximum(regions.p, p_in("maximum", adjusted["maximum"]))
+    regions["connectivity_z"] = signed_z("connectivity") if "connectivity" in calibration else np.nan
+
+    networks = pd.DataFrame(columns=NETWORK_COLUMNS)
+    if "networks" in calibration:
+        expected, sd = FISHER_UNIT * np.array(calibration["networks"].predict(placed, findings.networks / FISHER_UNIT))
+        p, p_best = (p_in(null, np.abs(adjusted["networks"])) for null in ("networks", "best_network"))
+        values = [findings.networks, expected, sd, signed_z("networks"), p, np.maximum(p, p_best)]
+        columns = [*zip(*network_pairs(reference.atlas), strict=True), *values]
+        networks = pd.DataFrame(dict(zip(NETWORK_COLUMNS, columns, strict=True))).dropna(subset="observed")
+
+    mean, sd = calibration["peaks"].predict(placed, findings.peaks)
+    sides = [DIRECTIONS.index(edge.direction) for edge in findings.focal]
+    scored = [(edge, (edge.score - mean[side]) / sd[side]) for edge, side in zip(findings.focal, sides, strict=True)]
+    rows = [
+        (*span, tuple(reference.atlas["region"].iloc[list(edge.regions)]), score, edge.direction, p.item(), edge.scale)
+        for edge, score in [*scored, *_best_of_each_scale(findings, listed_wide(rules, adjusted, findings))]
+        for p in p_in("peak", np.array([score]))
+        for span in edge.spans
+    ]
+    hyperedges = pd.DataFrame(rows, columns=HYPEREDGE_COLUMNS)
+    hyperedges = hyperedges.sort_values("score", ascending=False, kind="stable", ignore_index=True)
+
+    covered = findings.regions[~np.isnan(findings.regions)]
+    return PersonScores(
+        score=float(np.logaddexp.reduce(covered) - np.log(len(covered))),
+        z=z_score(nulls["person"], adjusted["person"], rules.smooth_tail).item(),
+        p=p_in("person", adjusted["person"]).item(),
+        rank=rank_in(nulls["person"], adjusted["person"]).item(),
+        regions=regions,
+        networks=networks,
+        hyperedges=hyperedges,
+        notes=list(_person_notes(reference, examined, beyond, placed.new_site)),
+    )
+
+
+def _best_of_each_scale(findings: Findings, scores: Mapping[str, float]) -> list[tuple[Hyperedge, float]]:
+    ascending = sorted((name for name in scores if scores[name] >= LEAST_WIDE_SCORE), key=scores.__getitem__)
+    return list({findings.wide[name].scale: (findings.wide[name], scores[name]) for name in ascending}.values())
+
+
+def _person_notes(
+    reference: Reference, examined: Examined, beyond: Mapping[str, bool], new_site: bool
+) -> Iterator[str]:
+    person = examined.person
+    if examined.leaks:
+        yield (
+            "These runs overlap those of one of the reference's controls, so they would look too normal, and get no "
+            "z or p. Score all of that control's runs together, or only runs that the reference has not seen."
+        )
+    for name, is_far in beyond.items():
+        low, high = reference.coding.range_of(name)
+        yield (
+            f"{name} is {person.covariates[name]:.3g}, {'far ' * is_far}outside the controls' range of {low:.3g} to "
+            f"{high:.3g}. It is treated as the nearer end{', and no p is given' * is_far}."
+        )
+    if new_site:
+        yield (
+            f"The reference has under {FEWEST_IN_A_MEAN} controls from the site {level_of(person, SITE)}, so the "
+            "null is wider, and less will be found."
+        )
+
+
+def reference_notes(reference: Reference) -> list[str]:
+    """What holds for everyone who is scored against this reference."""
+    count, rules = reference.controls, reference.rules
+    if count < rules.fewest_for_p:
+        note = f"P-values need {rules.fewest_for_p} controls, and there are {count}. Read z as a rough guide."
+    else:
+        lowest = "is extrapolated from the highest of them" if rules.smooth_tail else "cannot occur"
+        note = f"The null holds {count} held-out controls, so a person's p or p_fwe under 1/{count + 1} {lowest}."
+    return [note] if rules.lists_wide else [note, OLD_REFERENCE]

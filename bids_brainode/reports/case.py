@@ -1,0 +1,198 @@
+"""The case report: what the group level found in one person, put at the top of their page."""
+
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from matplotlib.figure import Figure
+
+from bids_brainode.atomic import write_text
+from bids_brainode.io.summaries import read_summaries
+from bids_brainode.progress import progress
+from bids_brainode.reports.analysis import Analysis
+from bids_brainode.reports.brain import draw_regions, how_to_read
+from bids_brainode.reports.drawing import BLUE, FAINT, GREY, INK, SIGNED, VERMILION, canvas, short
+from bids_brainode.reports.page import NOT_NORMAL, Panel, Section, draw_panels, render, write_page
+from bids_brainode.reports.run_scores import draw_timeline, read_hyperedges
+from bids_brainode.reports.tables import ALPHA, P_FORMAT, counted, formatted, tabulate
+
+LISTED = 5
+# The rest of a page takes far longer to draw, and has not changed, so only this part of it is replaced.
+CASE = re.compile(r'(?:<div id="case">.*?</div><!-- case -->\n)?(?=<section id="verdicts")', re.DOTALL)
+SCALES = {"focal": "a few regions", "network": "a network", "hemisphere": "a hemisphere", "brain": "the whole brain"}
+
+
+@dataclass(frozen=True)
+class Case:
+    """One person's rows of an analysis's tables."""
+
+    analysis: Analysis
+    person: pd.Series
+    regions: pd.DataFrame
+    networks: pd.DataFrame
+    hyperedges: pd.DataFrame
+    covariates: pd.DataFrame
+
+    @property
+    def has_p(self) -> bool:
+        return bool(pd.notna(self.person["p"]))
+
+
+def write_case_reports(output: Path) -> None:
+    """Open each scored person's page with their findings in every analysis. A person with no page gets one."""
+    cases: dict[str, list[Callable[[], Case]]] = {}
+    for analysis in (Analysis(output, each) for each in read_summaries(output) if each.has("covariates")):
+        for name, case in _cases(analysis).items():
+            cases.setdefault(name, []).append(case)
+    for name, own in progress(cases.items(), "Writing case reports"):
+        path = output / f"{name}.html"
+        if not path.exists():
+            write_page(path, "participant.html", (), title=name, verdicts=(), sections=())
+        _replace_case(path, render("case.html", sections=[_section(case()) for case in own]))
+
+
+def clear_case_reports(output: Path) -> None:
+    """Findings that a new group level is about to replace must not stay on anyone's page."""
+    for path in output.glob("sub-*.html"):
+        _replace_case(path, "")
+
+
+def _replace_case(path: Path, case: str) -> None:
+    page = path.read_text(encoding="utf-8")
+    if (changed := CASE.sub(lambda _: case and f"{case.strip()}\n", page, count=1)) != page:
+        write_text(path, changed)
+
+
+def _cases(analysis: Analysis) -> Mapping[str, Callable[[], Case]]:
+    hyperedges, _ = read_hyperedges(analysis.path("hyperedges"))
+    tables = [analysis.region_scores, analysis.read("networks"), hyperedges, analysis.read("covariates")]
+    rows = [table.groupby("participant_id").indices for table in tables]
+
+    def case_of(person: pd.Series) -> Callable[[], Case]:
+        name = person["participant_id"]
+        own = (table.iloc[where.get(name, [])].reset_index(drop=True) for table, where in zip(tables, rows, strict=True))
+        return lambda: Case(analysis, person, *own)
+
+    return {person["participant_id"]: case_of(person) for _, person in analysis.scored.dropna(subset="z").iterrows()}
+
+
+def _section(case: Case) -> Section:
+    panels = {"Verdict": verdict, "Regions": regions, "Networks": networks, "Hyperedges": hyperedges, "Covariates": covariates}
+    name = case.analysis.summary.analysis
+    drawn = draw_panels(panels, case, case.person["participant_id"])
+    return Section(f"case-{name}", f"Against the controls · {name.replace('_', ' · ')}", drawn)
+
+
+def verdict(case: Case) -> Panel:
+    person, found = case.person, case.hyperedges[case.hyperedges["p"] < ALPHA].drop_duplicates(["regions", "scale"])
+    tiles = [(formatted(person["z"], "z.2f"), "z, high is unusual"), (formatted(person["p"], P_FORMAT), "p")]
+    kinds = dict.fromkeys(f"{edge.direction} connectivity in {SCALES[edge.scale]}" for edge in found.itertuples())
+    if not case.has_p:
+        finding = "There is no p for this person, so nothing below counts as a finding."
+    elif person["p"] < ALPHA:
+        finding = "This person's connectivity is unusual for the controls."
+    else:
+        finding = "As a whole, this person's connectivity is within the controls' range."
+    if case.has_p:
+        tiles.append((f"{(case.regions['p_fwe'] < ALPHA).sum()}", "regions stand out"))
+        finding += f" What stands out, the clearest first: {'; '.join(kinds)}." if kinds else ""
+    return Panel(
+        f"All of this person's runs, against controls who do not include them. Chance gives a p under {ALPHA} to 1 "
+        "healthy person in 20, and head motion can be unusual too.",
+        finding=finding + f" {NOT_NORMAL}" * (not kinds and not person["p"] < ALPHA),
+        tiles=tiles,
+        notes=[person["notes"]] if pd.notna(person["notes"]) else [],
+    )
+
+
+def regions(case: Case) -> Panel:
+    scores, atlas = case.regions, case.analysis.regions
+    found, ranked = scores["p_fwe"] < ALPHA, scores.dropna(subset="z").sort_values("z", ascending=False, kind="stable")
+    listed = ranked.head(found.sum() or LISTED)[["region", "z", "p", "p_fwe", "connectivity_z"]]
+    # A reference from version 0.1 knows no connectivity.
+    if signed := bool(scores["connectivity_z"].notna().any()):
+        values, label = scores["connectivity_z"], "Connectivity against the controls (z)"
+        colours = "Red is more connected with the rest of the brain than in the controls, and blue less."
+    else:
+        values, label, colours = scores["z"].clip(lower=0), "How unusual (z)", "Darker is more unusual."
+    return Panel(
+        f"{how_to_read(atlas)} {colours} Rings mark regions whose pattern of connections is unusual, with a corrected "
+        f"p under {ALPHA}. A pattern can change while its mean does not.",
+        draw_regions(atlas, values, found, label, signed=signed, reach=4),
+        [tabulate(listed, "Regions that stand out" if found.any() else "The highest regions, none a finding")],
+    )
+
+
+def networks(case: Case) -> Panel:
+    pairs = case.networks
+    if pairs.empty:
+        return Panel(finding="The reference comes from version 0.1, and knows no networks. Fit it again to see them.")
+    found = pairs[pairs["p_fwe"] < ALPHA].sort_values("z", key=abs, ascending=False, kind="stable")
+    return Panel(
+        "Left: each network's mean connectivity within itself, over the band that holds 95% of comparable controls. "
+        "Right: every pair of networks. Red is hyperconnectivity and blue hypoconnectivity; a ring marks a corrected "
+        f"p under {ALPHA}.",
+        _draw_networks(pairs),
+        [tabulate(found[["network", "other_network", "observed", "expected", "z", "p_fwe"]])] if len(found) else [],
+        finding=f"{counted(len(found), 'pair of networks differs', 'pairs of networks differ')}." * case.has_p,
+    )
+
+
+def _draw_networks(pairs: pd.DataFrame) -> Figure:
+    names = pd.Index(sorted({*pairs["network"], *pairs["other_network"]}))
+    pairs = pairs.assign(row=names.get_indexer(pairs["other_network"]), column=names.get_indexer(pairs["network"]))
+    figure, (left, right) = canvas(min(1.7 + 0.2 * len(names), 7), 1, 2, sharey=True, width_ratios=[1.2, 1])
+    within = pairs[pairs["row"] == pairs["column"]]
+    colours = np.select([~(within["p_fwe"] < ALPHA), within["z"] < 0], [INK, BLUE], VERMILION)
+    left.barh(within["row"], 4 * within["sd"], 0.6, within["expected"] - 2 * within["sd"], color=FAINT)
+    left.vlines(within["expected"], within["row"] - 0.3, within["row"] + 0.3, GREY)
+    left.scatter(within["observed"], within["row"], 26, colours, zorder=3)
+    left.set_yticks(range(len(names)), map(short, names))
+    left.set(xlabel="Within the network (Fisher's z)", ylabel="Network")
+    left.use_sticky_edges = False
+    matrix = np.full((len(names), len(names)), np.nan)
+    matrix[pairs["row"], pairs["column"]] = pairs["z"]
+    image = right.imshow(matrix, SIGNED, vmin=-4, vmax=4, aspect="auto", interpolation="none")
+    found = pairs[pairs["p_fwe"] < ALPHA]
+    right.scatter(found["column"], found["row"], 30, "none", edgecolors="white", linewidths=1.3)
+    right.set_xticks(range(len(names)), [short(name, 18) for name in names], rotation=35, ha="right")
+    figure.colorbar(image, ax=right, label="Against the controls (z)").outline.set_linewidth(0)
+    return figure
+
+
+def hyperedges(case: Case) -> Panel:
+    what = "A hyperedge is a group of regions with too much or too little in common. "
+    found = case.hyperedges[case.hyperedges["p"] < ALPHA]
+    if found.empty:
+        return Panel(what, finding="No hyperedge beats the controls' strongest, so no time is shown." * case.has_p)
+    found = found.assign(number=range(1, len(found) + 1))
+    run = ["run"] * bool(case.person["runs"] > 1)
+    span = case.hyperedges["onset"].min(), (case.hyperedges["onset"] + case.hyperedges["duration"]).max()
+    return Panel(
+        what + "Each bar is the window in which one was clearest, and its ends are approximate. Those wider than a few "
+        "regions are tested over the whole run only. p is corrected for all scales and windows.",
+        draw_timeline(found, span, f"Hyperedges with p < {ALPHA}"),
+        [tabulate(found[["number", "scale", "direction", "regions", *run, "onset", "duration", "p"]])],
+    )
+
+
+def covariates(case: Case) -> Panel:
+    people, person = case.analysis.scored, case.person
+    amounts = [
+        {"covariate": label, "value": person[name], "controls_lowest": own.min(), "controls_highest": own.max()}
+        for label, name in {"minutes kept": "minutes_kept", "share filled": "share_filled"}.items()
+        for own in [people[name][people["control"]]]
+    ]
+    table = pd.DataFrame([*case.covariates.drop(columns="participant_id").to_dict("records"), *amounts])
+    rounded = table.round(4)
+    outside = (rounded["value"] < rounded["controls_lowest"]) | (rounded["value"] > rounded["controls_highest"])
+    adjusted = ", ".join(case.analysis.summary.covariates)
+    return Panel(
+        f"The scores allow for {adjusted}{' and ' * bool(adjusted)}the amount of data. They are surest within the "
+        "controls' range.",
+        tables=[tabulate(table)],
+        caution=f"Outside the controls' range: {', '.join(table['covariate'][outside])}." * bool(outside.any()),
+    )
