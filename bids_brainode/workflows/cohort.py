@@ -1,8 +1,8 @@
 """Who takes part in a group analysis, in which group and with which covariates, and why the others do not."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 
 import pandas as pd
 
@@ -18,7 +18,9 @@ from bids_brainode.io.participants import (
 )
 from bids_brainode.io.records import Record
 from bids_brainode.io.sheets import column_name
+from bids_brainode.normative.people import Person
 from bids_brainode.settings import Settings
+from bids_brainode.signal.scan import Scan
 from bids_brainode.workflows.covariates import DEFAULT_COVARIATES, from_table, with_motion
 from bids_brainode.workflows.tasks import Covariates
 
@@ -35,10 +37,18 @@ class Cohort:
     reasons: dict[str, str]
     covariates: list[str]
     control_label: str | None
+    notes: list[str] = field(default_factory=list)
+    unlisted: set[str] = field(default_factory=set)
 
     @property
     def scored(self) -> list[str]:
         return [label for label in self.values if label not in self.reasons]
+
+    def person(self, label: str, load_scans: Callable[[], Sequence[Scan]]) -> Person:
+        values = self.values[label]
+        covariates = {name: values[name] for name in self.covariates}
+        site = str(values["site"]) if "site" in values else None
+        return Person(f"sub-{label}", self.groups[label], covariates, load_scans, site)
 
     def as_table(self) -> pd.DataFrame:
         rows = [
@@ -92,7 +102,8 @@ def assemble(
         reasons = dict.fromkeys(labels, "none of the controls can be scored") | reasons
     for label in others:
         values[label], reasons[label] = {}, NO_RESULTS
-    return Cohort(groups, values, reasons, covariates, control_label)
+    unlisted = set(labels) - set(rows) if rows else set()
+    return Cohort(groups, values, reasons, covariates, control_label, [], unlisted)
 
 
 def _read_table(settings: Settings, sessions: Mapping[str, str | None]) -> dict[str, Row]:
