@@ -8,6 +8,11 @@ Entities = dict[str, str]
 
 # These tell apart the files made from one acquisition.
 DERIVED = ("space", "cohort", "res", "den", "hemi", "echo", "part", "atlas", "seg", "stat", "meas", "desc")
+# These mark one scan that was reconstructed or processed in several ways. The first two are BIDS's; then come
+# XCP-D's, C-PAC's and HALFpipe's, and those that people coin.
+VARIANTS = ("rec", "proc", "hash", "reg", "filt", "setting", "feature", "variant", "pipeline", "strategy", "scale")
+# Their values are numbers, so leading zeros mean nothing.
+INDICES = ("run", "echo", "chunk", "split", "flip", "inv")
 
 
 def entities_of(path: Path | str) -> Entities:
@@ -29,7 +34,17 @@ def without(entities: Mapping[str, str], keys: Collection[str]) -> Entities:
 
 def acquisition_of(path: Path | str) -> str:
     """What the names of one run's images, confounds and series have in common."""
-    return stem_of(dict(sorted(without(entities_of(path), DERIVED).items(), key=_subject_first)))
+    return _identity(entities_of(path), DERIVED)
+
+
+def scan_of(entities: Mapping[str, str]) -> str:
+    """What all files of one physical scan have in common, however it was reconstructed or processed."""
+    return _identity(entities, DERIVED + VARIANTS)
+
+
+def unpadded(entities: Mapping[str, str]) -> Entities:
+    """`run-01` and `run-1` are one run."""
+    return {key: str(int(value)) if key in INDICES and value.isdecimal() else value for key, value in entities.items()}
 
 
 def as_label(text: str) -> str:
@@ -41,6 +56,10 @@ def _parts(path: Path | str) -> list[str]:
     """Only the last part has an extension. A dot before it belongs to a value, as in `acq-1.5T`."""
     *parts, last = Path(path).name.split("_")
     return [*parts, last.partition(".")[0]]
+
+
+def _identity(entities: Mapping[str, str], ignored: Collection[str]) -> str:
+    return stem_of(dict(sorted(unpadded(without(entities, ignored)).items(), key=_subject_first)))
 
 
 def _subject_first(entity: tuple[str, str]) -> tuple[bool, bool, bool, str]:
