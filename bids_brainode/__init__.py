@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from bids_brainode.brainode.inference import reconstruct
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = ["__version__", "reconstruct"]
 
 

@@ -1,5 +1,7 @@
 """Failures that a user can mend. The commands print their message and exit with their code."""
 
+import re
+
 
 class InputError(ValueError):
     """A file or an array cannot be used."""
@@ -17,3 +19,10 @@ class UsageError(InputError):
     """The options contradict each other, the machine or the output folder."""
 
     exit_code = 2
+
+
+def without_folders(message: str, *known: object) -> str:
+    """Cut each absolute path down to its last part, as folders name users and studies. `known` ones may have spaces."""
+    for folder in sorted(map(str, filter(None, known)), key=len, reverse=True):
+        message = message.replace(folder, "/" + folder.rpartition("/")[2].replace(" ", "_"))
+    return re.sub(r"(?<![^\s('\"=,:])/(?:[^\s/]*/)*(?=[^\s/])", "", message)

@@ -37,6 +37,7 @@ class Settings:
     task_id: tuple[str, ...] = ()
     space: str | None = None
     bids_filter_file: Path | None = None
+    same_study: bool = False
 
     atlases: tuple[str, ...] = ()
     atlas_cache: Path | None = None

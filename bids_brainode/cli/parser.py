@@ -55,7 +55,7 @@ def build_parser() -> Parser:
         metavar="N",
         type=_dummy_scans,
     )
-    add("--min-time", "exclude a run with less time kept", metavar="SECONDS", type=AMOUNT)
+    add("--min-time", "exclude a person with less time kept over the runs of a task and session", metavar="SECONDS", type=AMOUNT)
     add("--max-censored", "exclude a run with a larger share flagged", metavar="SHARE", type=SHARE)
     add("--min-dof", "exclude a run with fewer degrees of freedom left in the pass band", metavar="N", type=AMOUNT)
     add("--min-coverage", "a region with a smaller share of its voxels is n/a", metavar="SHARE", type=SHARE)
@@ -88,6 +88,11 @@ def build_parser() -> Parser:
     add_computing(group)
     group.add_argument(
         "--work-dir", "-w", type=absolute, metavar="DIR", help="for temporary files (a hidden folder in OUTPUT)"
+    )
+    group.add_argument(
+        "--same-study",
+        action="store_true",
+        help="INPUT is the study in OUTPUT, although all its files changed: replace their results",
     )
     group.add_argument("--no-reports", dest="reports", action="store_false", help="write no HTML")
     group.add_argument(

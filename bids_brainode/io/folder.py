@@ -1,17 +1,17 @@
 """The output folder as a whole: whose it is, what it was made with, and its description."""
 
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
 from bids_brainode import __version__
 from bids_brainode.atomic import write_bytes, write_text
-from bids_brainode.errors import UsageError
+from bids_brainode.errors import InputError, UsageError
 from bids_brainode.io.dataset import Dataset, derivative_root
 from bids_brainode.io.files import fingerprint, read_json
-from bids_brainode.io.records import read_record, record_paths
+from bids_brainode.io.records import read_records
 from bids_brainode.io.tables import write_json
 from bids_brainode.settings import Settings, option
 
@@ -46,7 +46,8 @@ def check_destination(settings: Settings) -> None:
     # Looked at first, because a job that starts at the same moment writes the description before any of these.
     has_participants = any(output.glob("sub-*"))
     description = output / "dataset_description.json"
-    if description.exists() and Dataset(output, read_json(description)).made_by("bidsbrainode"):
+    content = _own_json(description)
+    if Dataset(output, content).made_by("bidsbrainode") or (not content and (output / SETTINGS_FILE).exists()):
         return
     if description.exists() or has_participants:
         raise UsageError(f"{output} holds a dataset that bids-brainode did not write. Give an empty or new OUTPUT.")
@@ -60,7 +61,7 @@ def link_to(dataset: Dataset) -> str:
 def describe_dataset(output: Path, dataset: Dataset) -> None:
     """Write `dataset_description.json` and `.bidsignore`, keeping what earlier jobs and the user put in them."""
     path, location = output / "dataset_description.json", dataset.root.as_uri()
-    earlier = read_json(path) if path.exists() else {}
+    earlier = _own_json(path)
     links = earlier.get("DatasetLinks", {})
     others = [source for source in earlier.get("SourceDatasets", []) if source.get("URL") != location]
     doi = dataset.description.get("DatasetDOI")
@@ -82,15 +83,28 @@ def describe_dataset(output: Path, dataset: Dataset) -> None:
 def claim(output: Path, name: Path, settings: Mapping[str, Any], atlas: str | None = None) -> None:
     """Store `settings` under `name`, unless the folder has usable runs (of this `atlas`) made with others."""
     path = output / name
-    if path.exists() and read_json(path) != settings:
-        records = map(read_record, record_paths(output))
-        if any(record.status == "usable" and atlas in (None, record.atlas) for record in records):
-            check_claim(output, name, settings)
+    if path.exists() and _own_json(path) != settings:
+        for record in read_records(output, skip_damaged=True):
+            if record.status == "usable" and atlas in (None, record.atlas):
+                _refuse_changes(
+                    output, dict.fromkeys(settings, record.atlas_checksum) if atlas else record.settings, settings
+                )
     write_json(path, settings)
 
 
 def check_claim(output: Path, name: Path, settings: Mapping[str, Any]) -> None:
-    if changes := differences(read_json(output / name), settings):
+    _refuse_changes(output, read_json(output / name), settings)
+
+
+def _own_json(path: Path) -> dict[str, Any]:
+    """Empty for a file that is absent or truncated, and so must be written anew."""
+    with suppress(InputError):
+        return read_json(path)
+    return {}
+
+
+def _refuse_changes(output: Path, stored: Mapping[str, Any], settings: Mapping[str, Any]) -> None:
+    if changes := differences(stored, settings):
         raise UsageError(f"{output} holds results made with other settings: {changes}. Use those, or a new OUTPUT.")
 
 

@@ -44,8 +44,9 @@ def denoising(settings: Settings, atlases: Sequence[str], *, from_series: bool) 
     named = _listed(_cite_atlas(label) for label in atlases)
     dummies = [f"the first {settings.dummy_scans} volumes"] if settings.dummy_scans else []
     exclusion = (
-        f"Runs were excluded with under {settings.min_time:g} s kept, over {settings.max_censored:.0%} of volumes "
-        f"flagged, or under {settings.min_dof:g} degrees of freedom left in the pass band. "
+        f"Runs were excluded with over {settings.max_censored:.0%} of volumes flagged or under {settings.min_dof:g} "
+        f"degrees of freedom left in the pass band, and people with under {settings.min_time:g} s kept over their "
+        "remaining runs of a task and session. "
     )
     if from_series:
         return (

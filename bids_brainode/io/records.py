@@ -1,17 +1,23 @@
 """The record of a run and atlas: its verdict, quality figures and files. It is written after those files."""
 
+import hashlib
 from collections import defaultdict
 from collections.abc import Iterable
-from dataclasses import asdict, dataclass, field
+from contextlib import suppress
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal
 
 from bids_brainode import __version__
-from bids_brainode.errors import InputError
-from bids_brainode.io.entities import Entities, acquisition_of, entities_of, stem_of, without
+from bids_brainode.errors import InputError, without_folders
+from bids_brainode.io.entities import Entities, entities_of, scan_of, stem_of
 from bids_brainode.io.files import read_json, reading
 from bids_brainode.io.names import run_file
-from bids_brainode.io.tables import FORMAT_VERSION, write_json
+from bids_brainode.io.tables import FORMAT_VERSION, REMEDY, write_json
+from bids_brainode.signal.flagging import too_short
+
+OTHER_RECONSTRUCTION = "another reconstruction of this scan is used"
+SAMPLED_BLOCKS, BLOCK_BYTES = 64, 2**18
 
 
 @dataclass(frozen=True)
@@ -30,10 +36,14 @@ class Record:
     input_dir: str | None = None
     input_file: str | None = None
     input_checksums: dict[str, str] = field(default_factory=dict)
+    input_signature: str | None = None
+    input_scans: list[str] = field(default_factory=list)
+    study: str | None = None
     key: str | None = None
     reference_key: str | None = None
     device: str | None = None
     files: list[str] = field(default_factory=list)
+    checksums: dict[str, str] = field(default_factory=dict)
     software_version: str = __version__
     format_version: int = FORMAT_VERSION
 
@@ -54,16 +64,41 @@ class Record:
     def file(self, kind: str) -> Path:
         return run_file(self.entities, self.atlas, kind)
 
+    def is_twin_of(self, other: "Record") -> bool:
+        """Whether both are one reconstruction of one scan, with one atlas, under two names."""
+        first, second = ((scan_of(run.entities), run.entities.get("rec"), run.atlas) for run in (self, other))
+        return first == second and self.name != other.name
+
+
+def signature(path: Path) -> str:
+    """A checksum of a small file, or of blocks all along a large one. Those of a .gz include its own checksum."""
+    with reading(path), path.open("rb") as stream:
+        size = path.stat().st_size
+        digest = hashlib.sha256(str(size).encode())
+        for start in [*range(0, size, max(BLOCK_BYTES, size // SAMPLED_BLOCKS)), max(0, size - BLOCK_BYTES)]:
+            stream.seek(start)
+            digest.update(stream.read(BLOCK_BYTES))
+    return digest.hexdigest()
+
 
 def write_record(output: Path, record: Record) -> None:
     write_json(output / record.file("record"), asdict(record))
 
 
+class DamagedRecordError(InputError):
+    pass
+
+
 def read_record(path: Path) -> Record:
-    content = read_json(path)
+    try:
+        content = read_json(path)
+    except InputError as error:
+        raise DamagedRecordError(f"{error} {REMEDY}") from error
     check_format(content.get("format_version", 0), path)
     with reading(path):
-        return Record(**content)
+        record = Record(**content)
+    # Reasons are shown in reports, which get shared.
+    return replace(record, reason=record.reason and without_folders(record.reason, record.input_dir))
 
 
 def check_format(version: int, path: Path) -> None:
@@ -76,28 +111,60 @@ def record_paths(output: Path, label: str = "*") -> list[Path]:
     return sorted(path for place in places for path in output.glob(f"{place}/sub-*_atlas-*_qc.json"))
 
 
-def read_records(output: Path, label: str = "*") -> list[Record]:
+def read_records(output: Path, label: str = "*", *, skip_damaged: bool = False) -> list[Record]:
     """The records of one participant, or of all."""
-    return [read_record(path) for path in record_paths(output, label)]
+    records = []
+    for path in record_paths(output, label):
+        with suppress(*[DamagedRecordError] * skip_damaged):
+            records.append(read_record(path))
+    return records
+
+
+def as_pooled(records: Iterable[Record]) -> list[Record]:
+    """The records of one task, session and atlas, with the usable runs that must not be pooled marked as excluded.
+
+    A scan counts once: of its reconstructions, the first by name is taken. A person needs --min-time in all.
+    """
+    ordered = sorted(records, key=lambda record: record.name)
+    versions: dict[str, list[Record]] = defaultdict(list)
+    seconds: dict[str, float] = defaultdict(float)
+    reasons = {}
+    for record in (record for record in ordered if record.status == "usable"):
+        earlier = versions[scan_of(record.entities)]
+        if twin := next(filter(record.is_twin_of, earlier), None):
+            raise InputError(f"{twin.name} and {record.name} are one scan, processed twice. Delete one's _qc.json.")
+        if earlier:
+            reasons[record.name] = f"{OTHER_RECONSTRUCTION}, {earlier[0].name}"
+        else:
+            seconds[record.label] += record.quality["seconds_kept"]
+        earlier.append(record)
+    for record, *_ in versions.values():
+        if reason := too_short(seconds[record.label], record.settings["min_time"]):
+            reasons[record.name] = reason
+    return [
+        replace(run, status="excluded", reason=reasons[run.name]) if run.name in reasons else run for run in ordered
+    ]
 
 
 def usable_by_person(records: Iterable[Record]) -> dict[str, list[Record]]:
-    """Gather the usable runs of one task, session and atlas for pooling, so that no scan counts twice.
-
-    Of runs that differ only in `rec`, and so are reconstructions of one scan, the first by name is taken.
-    """
+    """The runs to pool, from the records of one task, session and atlas."""
     people: dict[str, list[Record]] = defaultdict(list)
-    seen: dict[str, Record] = {}
-    scans: dict[str, Record] = {}
-    for record in sorted(records, key=lambda record: record.name):
-        if record.status != "usable":
-            continue
-        if (other := seen.setdefault(acquisition_of(record.name), record)) is not record:
-            raise InputError(f"{other.name} and {record.name} are one run, processed twice. Delete the files of one.")
-        scan = acquisition_of(stem_of(without(record.entities, ["rec"])))
-        if scans.setdefault(scan, record) is record:
+    for record in as_pooled(records):
+        if record.status == "usable":
             people[record.label].append(record)
     return dict(people)
+
+
+def reconstruction_note(records: Iterable[Record]) -> str | None:
+    """What to say if `as_pooled` chose among reconstructions."""
+    passed_over = [run for run in as_pooled(records) if str(run.reason).startswith(OTHER_RECONSTRUCTION)]
+    if not passed_over:
+        return None
+    return (
+        f"A scan with several reconstructions counts once, so {len(passed_over)} of them are not pooled. For example, "
+        f"{passed_over[0].name} is not, because {passed_over[0].reason}. To choose another, give its rec in "
+        "--bids-filter-file, with a new OUTPUT."
+    )
 
 
 def by_analysis(records: Iterable[Record], *, name_sessions: bool) -> dict[str, list[Record]]:

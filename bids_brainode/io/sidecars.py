@@ -46,6 +46,7 @@ COLUMNS = {
     "control": "1 if the person is one of the controls.",
     "included": "1 if the person was scored.",
     "reason": "Why the run or person was left out.",
+    "input": "Whether INPUT had the run's data when the group level ran: same, changed or absent.",
     "region": "The region's name.",
     "regions": "The members' names.",
     "coverage": "Share of the region's voxels with signal or, for series input, of its kept samples that are present.",

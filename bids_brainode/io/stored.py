@@ -10,7 +10,7 @@ from bids_brainode.arrays import Floats
 from bids_brainode.errors import InputError
 from bids_brainode.io.files import read_json
 from bids_brainode.io.records import Record
-from bids_brainode.io.tables import read_connectome, read_signals, read_table
+from bids_brainode.io.tables import check_rows, read_connectome, read_signals, read_table
 from bids_brainode.io.timing import Timing, read_timing
 from bids_brainode.signal.connectomes import MeanConnectome
 from bids_brainode.signal.grids import measured_share
@@ -19,7 +19,10 @@ from bids_brainode.signal.scan import Scan
 
 def read_regions(output: Path, record: Record) -> pd.DataFrame:
     """A row per atlas region: `region`, `coverage`, `covered`, `network`, `x`, `y` and `z`."""
-    return read_table(output / record.file("coverage"))
+    path = output / record.file("coverage")
+    regions = read_table(path)
+    check_rows(path, len(regions), record.quality["regions"])
+    return regions
 
 
 def common_regions(output: Path, records: Sequence[Record]) -> pd.DataFrame:
@@ -43,10 +46,7 @@ def read_timed(output: Path, record: Record, kind: str) -> tuple[Floats, Timing]
     """The `denoised`, `reconstructed` or `uncertainty` series with its sample times."""
     path = output / record.file(kind)
     signals, sidecar = read_signals(path), read_json(path.with_suffix(".json"))
-    if len(signals) != sidecar.get("NumberOfVolumes"):
-        raise InputError(
-            f"{path} has lost or gained rows. Delete {record.file('record')} and run that participant again."
-        )
+    check_rows(path, len(signals), sidecar.get("NumberOfVolumes"))
     return signals, read_timing(sidecar, len(signals), path)
 
 

@@ -1,13 +1,12 @@
 """The summary of one group analysis. It is written after the analysis's other files, and lists them."""
 
-import hashlib
 from collections.abc import Collection
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
 from bids_brainode import __version__
-from bids_brainode.atomic import write_bytes
+from bids_brainode.errors import InputError
 from bids_brainode.io.files import read_json, reading
 from bids_brainode.io.folder import publish, staged_files
 from bids_brainode.io.names import group_file, reference_folder
@@ -46,7 +45,6 @@ def publish_analysis(stage: Path, output: Path, summary: Summary) -> list[str]:
     """Replace an analysis's files with those under `stage`, and return their names."""
     path, files = output / summary.file("summary"), staged_files(stage)
     outdated = _read(path).files if path.exists() else []
-    _keep_reference(output, summary.analysis, stage)
     write_json(path, asdict(Summary(summary.analysis, complete=False, files=sorted({*outdated, *files}))))
     publish(stage, output, files, outdated)
     write_json(path, asdict(summary) | {"files": files})
@@ -55,28 +53,20 @@ def publish_analysis(stage: Path, output: Path, summary: Summary) -> list[str]:
 
 def retire_analyses(output: Path, possible: Collection[str]) -> None:
     """Delete analyses that no run belongs to any more, as when a second session puts the session in their names."""
-    for summary in read_summaries(output):
+    for summary in map(_read, sorted(output.glob("group/*_summary.json"))):
         if summary.analysis not in possible:
-            _keep_reference(output, summary.analysis, None)
-            publish(output, output, [], [summary.file("summary").as_posix(), *summary.files])
-
-
-def _keep_reference(output: Path, analysis: str, stage: Path | None) -> None:
-    """People may have been scored against a reference, so one that is about to change or go is kept aside."""
-    old, new = (
-        {path.name: path.read_bytes() for path in sorted((root / reference_folder(analysis)).glob("reference.*"))}
-        if root
-        else {}
-        for root in (output, stage)
-    )
-    if old != new:
-        label = hashlib.sha256(b"".join(old.values())).hexdigest()[:8]
-        for name, content in old.items():
-            write_bytes(output / "group" / "earlier" / label / analysis / name, content)
+            publish(output, output, [], [*summary.files, summary.file("summary").as_posix()])
 
 
 def _read(path: Path) -> Summary:
-    content = read_json(path)
+    try:
+        content = read_json(path)
+    except InputError:
+        # A truncated summary vouches for nothing, and only their names say which files it listed.
+        output, analysis = path.parents[1], path.name.removesuffix("_summary.json")
+        found = [*output.glob(f"group/{analysis}_*"), *(output / reference_folder(analysis)).glob("*")]
+        files = [file.relative_to(output).as_posix() for file in found if file != path and file.is_file()]
+        return Summary(analysis, complete=False, files=files)
     check_format(content.get("format_version", 0), path)
     with reading(path):
         return Summary(**content)

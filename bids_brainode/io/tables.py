@@ -1,7 +1,9 @@
 """Writing TSV files with their JSON sidecars, and reading them back."""
 
 import csv
+import io
 import json
+import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -10,12 +12,17 @@ import pandas as pd
 
 from bids_brainode.arrays import Floats
 from bids_brainode.atomic import write_text
-from bids_brainode.io.files import reading
+from bids_brainode.errors import InputError
+from bids_brainode.io.files import read_json, reading
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 DIGITS = "%.8g"
 # Labels such as 001 or NA must come back as they were written.
 TEXT_COLUMNS = ("participant_id", "group", "site", "sex", "region", "regions", "network", "run", "session", "Node")
+
+# A spreadsheet would run such text as a formula, so it is written after an apostrophe. A plain number is no formula.
+FORMULA = r"(?=[=+\-@])(?![+-]?[\d.]*$)"
+REMEDY = "Run the level that wrote it again, which makes it anew."
 
 Sidecar = Mapping[str, Any]
 
@@ -25,8 +32,12 @@ def write_json(path: Path, content: Sidecar) -> None:
 
 
 def write_table(path: Path, table: pd.DataFrame, sidecar: Sidecar) -> None:
-    cells = table.replace(r"[\t\r\n]+", " ", regex=True)
-    _write(path, cells.to_csv(None, sep="\t", index=False, na_rep="n/a", float_format=DIGITS, **_UNQUOTED), sidecar)
+    cells = table.rename(columns=_as_text)
+    for name in cells.select_dtypes(exclude=["number", "bool"]):
+        column = cells[name].astype(object)
+        cells[name] = column.map({value: _as_text(value) for value in column.unique()})
+    text = cells.to_csv(None, sep="\t", index=False, na_rep="n/a", float_format=DIGITS, lineterminator="\n")
+    _write(path, text, sidecar)
 
 
 def write_series(path: Path, signals: Floats, regions: Sequence[str], sidecar: Sidecar) -> None:
@@ -34,31 +45,56 @@ def write_series(path: Path, signals: Floats, regions: Sequence[str], sidecar: S
 
 
 def write_connectome(path: Path, connectome: Floats, regions: Sequence[str], sidecar: Sidecar) -> None:
-    rows = [f"{region}\t{row}" for region, row in zip(regions, _rows(connectome), strict=True)]
+    rows = [f"{_quoted(region)}\t{row}" for region, row in zip(regions, _rows(connectome), strict=True)]
     _write(path, _lines(["Node", *regions], rows), sidecar)
 
 
 def read_table(path: Path) -> pd.DataFrame:
-    with reading(path):
-        return _read(path, dtype=dict.fromkeys(TEXT_COLUMNS, str))
+    content = _content(path)
+    marked = (b'"' in content or b"'" in content) and read_json(path.with_suffix(".json"))["FormatVersion"] > 1
+    # Format 1 wrote text as it was, with no quotes or apostrophes.
+    quoting = csv.QUOTE_MINIMAL if marked else csv.QUOTE_NONE
+    table = _parse(path, content, dtype=dict.fromkeys(TEXT_COLUMNS, str), quoting=quoting)
+    return table.replace(f"^'{FORMULA}", "", regex=True) if marked else table
 
 
 def read_signals(path: Path) -> Floats:
     """A series file's (samples, regions) values."""
-    with reading(path):
-        return _read(path, header=None, skiprows=1, dtype=float).to_numpy(copy=True)
+    return _parse(path, _content(path), header=None, skiprows=1, dtype=float).to_numpy(copy=True)
 
 
 def read_connectome(path: Path) -> Floats:
+    matrix = _parse(path, _content(path), header=None, skiprows=1, index_col=0).to_numpy(float, copy=True)
+    check_rows(path, len(matrix), matrix.shape[1])
+    return matrix
+
+
+def check_rows(path: Path, found: int, expected: int | None) -> None:
+    if found != expected:
+        raise InputError(f"{path} has {found} rows, not {expected}. {REMEDY}")
+
+
+def _content(path: Path) -> bytes:
     with reading(path):
-        return _read(path, header=None, skiprows=1, index_col=0).to_numpy(float, copy=True)
+        content = path.read_bytes()
+    if not content.endswith(b"\n"):
+        raise InputError(f"{path} is truncated. {REMEDY}")
+    return content
 
 
-_UNQUOTED: dict[str, Any] = {"quoting": csv.QUOTE_NONE, "quotechar": None, "lineterminator": "\n"}
+def _parse(path: Path, content: bytes, **options: Any) -> pd.DataFrame:
+    with reading(path):
+        options = {"quoting": csv.QUOTE_NONE, "keep_default_na": False, "na_values": ["n/a"], **options}
+        return pd.read_csv(io.BytesIO(content), sep="\t", **options)
 
 
-def _read(path: Path, **options: Any) -> pd.DataFrame:
-    return pd.read_csv(path, sep="\t", keep_default_na=False, na_values=["n/a"], quoting=csv.QUOTE_NONE, **options)
+def _as_text(value: Any) -> Any:
+    return re.sub(f"^{FORMULA}", "'", re.sub(r"[\t\r\n]+", " ", value)) if isinstance(value, str) else value
+
+
+def _quoted(name: str) -> str:
+    text: str = _as_text(name)
+    return '"{}"'.format(text.replace('"', '""')) if '"' in text else text
 
 
 def _rows(values: Floats) -> list[str]:
@@ -68,7 +104,7 @@ def _rows(values: Floats) -> list[str]:
 
 
 def _lines(header: Sequence[str], rows: Sequence[str]) -> str:
-    return "\n".join(["\t".join(header), *rows, ""])
+    return "\n".join(["\t".join(map(_quoted, header)), *rows, ""])
 
 
 def _write(path: Path, text: str, sidecar: Sidecar) -> None:

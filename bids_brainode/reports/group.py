@@ -39,9 +39,11 @@ def _section(analysis: Analysis) -> Section:
 
 def _panels(analysis: Analysis) -> Panels:
     opening: Panels = {"At a glance": _glance, "Who was included": group_sample.inclusion}
-    connectivity = {"QC-FC": group_connectivity.qc_fc, "Mean connectomes": group_connectivity.mean_connectomes}
+    connectivity: Panels = {"QC-FC": group_connectivity.qc_fc}
+    if analysis.summary.has("connectome"):
+        connectivity["Mean connectomes"] = group_connectivity.mean_connectomes
     if not analysis.summary.has("participants"):
-        return opening | (connectivity if analysis.summary.has("connectome") else {})
+        return opening | (connectivity if analysis.summary.has("qcfc") else {})
     compared = []
     # The panels that need these tables will each say that they cannot be read.
     with suppress(InputError):

@@ -12,6 +12,7 @@ from matplotlib.figure import Figure
 
 from bids_brainode import __version__
 from bids_brainode.atomic import write_text
+from bids_brainode.errors import without_folders
 from bids_brainode.io.methods import works_cited
 from bids_brainode.reports.drawing import as_data_uri, house_style
 from bids_brainode.reports.tables import Table
@@ -52,7 +53,7 @@ class Section:
 
 def draw_panels(makers: Mapping[str, Callable[[Subject], Panel]], subject: Subject, name: str) -> list[Drawn]:
     """Make a panel of `subject` under each title. `name` is the subject's, for the log."""
-    drawn = []
+    drawn, output = [], getattr(subject, "output", None)
     for title, make in makers.items():
         try:
             with house_style():
@@ -62,7 +63,7 @@ def draw_panels(makers: Mapping[str, Callable[[Subject], Panel]], subject: Subje
         except Exception as error:
             logger.warning("%s: the report lacks “%s”. %s: %s", name, title, type(error).__name__, error)
             logger.debug("Traceback", exc_info=error)
-            drawn.append(Drawn(title, Panel(), error=f"{type(error).__name__}: {error}"))
+            drawn.append(Drawn(title, Panel(), error=without_folders(f"{type(error).__name__}: {error}", output)))
     return drawn
 
 

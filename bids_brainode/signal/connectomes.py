@@ -37,10 +37,12 @@ class MeanConnectome:
     def __init__(self, regions: int) -> None:
         self._total = np.zeros((regions, regions))
         self._weight = np.zeros((regions, regions))
+        self.count = np.zeros((regions, regions), int)
 
     def add(self, connectome: Floats, weight: float = 1.0) -> None:
         self._total += weight * np.nan_to_num(np.arctanh(connectome.clip(-NEARLY_ONE, NEARLY_ONE)))
         self._weight += weight * ~np.isnan(connectome)
+        self.count += ~np.isnan(connectome)
 
     def result(self) -> Floats:
         with np.errstate(invalid="ignore"):

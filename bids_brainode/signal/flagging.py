@@ -14,13 +14,16 @@ def leading(volumes: int, count: int) -> Mask:
     return np.arange(volumes) < count
 
 
-def exclusion_reason(flagged: Mask, tr: float, *, min_time: float, max_censored: float) -> str | None:
-    """Why a run has too little data, or None if it has enough."""
-    kept_seconds = round(float((~flagged).sum() * tr), 6)
+def too_censored(flagged: Mask, max_censored: float) -> str | None:
+    """Why a run has lost too many volumes, or None if it has not."""
     if flagged.all():
         return "every volume is flagged"
     if flagged.mean() > max_censored:
         return f"{flagged.mean():.1%} of the volumes are flagged, over --max-censored {max_censored:g}"
-    if kept_seconds < min_time:
-        return f"{kept_seconds:g} s are kept, under --min-time {min_time:g}"
     return None
+
+
+def too_short(seconds_kept: float, min_time: float) -> str | None:
+    """Why a person's runs of a task and session are too little, or None if they are enough."""
+    kept = round(seconds_kept, 6)
+    return f"{kept:g} s are kept in this task and session, under --min-time {min_time:g}" if kept < min_time else None

@@ -1,5 +1,6 @@
 """The first step of a run: from its image or series to flags, coverage and `desc-denoised`."""
 
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -8,16 +9,18 @@ import numpy as np
 import pandas as pd
 
 from bids_brainode.arrays import Floats, Mask
+from bids_brainode.errors import InputError
 from bids_brainode.io.carpet import write_carpet
-from bids_brainode.io.records import Record
+from bids_brainode.io.entities import scan_of
+from bids_brainode.io.records import Record, read_records
 from bids_brainode.io.sidecars import sidecar
 from bids_brainode.io.tables import write_series, write_table
 from bids_brainode.settings import Settings
-from bids_brainode.signal.flagging import exclusion_reason
+from bids_brainode.signal.flagging import too_censored, too_short
 from bids_brainode.signal.regression import nuisance_basis, passband_dof, regress, varying_regions
 from bids_brainode.signal.spectrum import is_low_passed
 from bids_brainode.workflows.sources import Regions, Volumes, image_regions, image_volumes, series_input
-from bids_brainode.workflows.tasks import Draft
+from bids_brainode.workflows.tasks import Draft, RunTask
 
 FEWEST_REGIONS = 4
 
@@ -38,20 +41,40 @@ def denoise(draft: Draft) -> Draft:
     verdict = _judge(volumes, task.settings)
     _write_volumes(draft.stage, draft.records[0], volumes, task.settings)
     records = [replace(record, quality=verdict.quality) for record in draft.records]
-    if verdict.reason:
+    seconds, min_time = verdict.quality["seconds_kept"], task.settings.min_time
+    if seconds < min_time and not verdict.reason:
+        seconds += _seconds_in_other_runs(task)
+    if reason := verdict.reason or too_short(seconds, min_time):
         # The image is never read: its confounds were enough to tell.
-        return replace(draft, records=tuple(_excluded(record, verdict.reason) for record in records))
+        return replace(draft, records=tuple(_excluded(record, reason) for record in records))
     if not task.run.is_series:
         extracted = image_regions(task, volumes.kept)
     done = (_denoise_atlas(draft, record, volumes, extracted[record.atlas], verdict.basis) for record in records)
     return replace(draft, records=tuple(done))
 
 
+def _seconds_in_other_runs(task: RunTask) -> float:
+    """The time kept in the person's other scans of this task and session, in this job or finished before."""
+    visit = [task.run.entities.get(key) for key in ("ses", "task")]
+    seconds = {
+        scan_of(record.entities): record.quality["seconds_kept"]
+        for record in read_records(task.settings.output_dir, task.label, skip_damaged=True)
+        if record.status == "usable" and [record.entities.get(key) for key in ("ses", "task")] == visit
+    }
+    for run in task.visit:
+        # A run that cannot be read fails by itself.
+        with suppress(InputError):
+            other = replace(task, run=run, atlases={})
+            verdict = _judge(series_input(other)[0] if run.is_series else image_volumes(other), task.settings)
+            seconds[scan_of(run.entities)] = 0 if verdict.reason else verdict.quality["seconds_kept"]
+    return sum(kept for scan, kept in seconds.items() if scan != scan_of(task.run.entities))
+
+
 def _judge(volumes: Volumes, settings: Settings) -> _Verdict:
     kept, tr = volumes.kept, volumes.timing.tr
     basis = nuisance_basis(volumes.regressors.to_numpy(float), kept)
     dof = passband_dof(basis, kept, tr, settings.high_pass, settings.low_pass)
-    reason = exclusion_reason(~kept, tr, min_time=settings.min_time, max_censored=settings.max_censored)
+    reason = too_censored(~kept, settings.max_censored)
     if reason is None and (dof < settings.min_dof or dof < 1):
         reason = f"{dof:.1f} degrees of freedom are left in the pass band, under --min-dof {max(settings.min_dof, 1):g}"
     displacement = volumes.motion.get("framewise_displacement", pd.Series(dtype=float)).dropna()

@@ -2,7 +2,7 @@
 
 import os
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -11,37 +11,51 @@ import torch
 
 from bids_brainode.errors import InputError
 from bids_brainode.io import methods
-from bids_brainode.io.files import checksum
+from bids_brainode.io.dataset import Dataset, derivative_root
+from bids_brainode.io.files import checksum, read_json
 from bids_brainode.io.folder import check_destination, work_folder
 from bids_brainode.io.names import own_uri
 from bids_brainode.io.participants import find_participants_file
 from bids_brainode.io.provenance import Job, write_provenance
-from bids_brainode.io.records import Record, read_records, usable_by_person
+from bids_brainode.io.records import Record, as_pooled, read_records, usable_by_person
 from bids_brainode.io.stored import common_regions, read_scans
 from bids_brainode.io.summaries import Summary, publish_analysis, read_summaries, retire_analyses
+from bids_brainode.io.tables import read_table
 from bids_brainode.learning.devices import choose_device, with_cpu_fallback
 from bids_brainode.normative.folds import fold_of
-from bids_brainode.normative.people import Person
 from bids_brainode.normative.reference import Reference, load_reference
 from bids_brainode.normative.study import FEWEST_CONTROLS, StudyResult, analyse_study
 from bids_brainode.settings import MODELS, Settings
 from bids_brainode.workflows.analyses import check_alike, possible_analyses, select_analyses
-from bids_brainode.workflows.cohort import NO_RESULTS, Cohort, assemble
+from bids_brainode.workflows.cohort import Cohort, assemble
 from bids_brainode.workflows.group_tables import write_connectomes, write_quality, write_scores
 from bids_brainode.workflows.messages import logger, start_logging
 from bids_brainode.workflows.models import device_name
+from bids_brainode.workflows.notes import input_notes, sample_notes, unprocessed_notes
+from bids_brainode.workflows.origins import check_same_study, review_input
 from bids_brainode.workflows.references import find_reference, reference_checksum
 from bids_brainode.workflows.tasks import preprocessing_of
 
 NO_REFERENCE = "No reference is saved: with so few controls, one person's connectome could be worked out from it."
 
 
+EARLIER = (
+    "group/earlier holds references that version 0.1.0 put aside. The difference between two references of one study "
+    "can give a control's connectome away, so delete that folder before you share OUTPUT."
+)
+CHANGED = "INPUT has other data under this run's name"
+
+
 @dataclass(frozen=True)
 class Analysis:
+    """`records` are those of the people in the participants table. `inputs` is from `review_input`."""
+
     name: str
     records: list[Record]
     usable: dict[str, list[Record]]
     cohort: Cohort
+    inputs: Mapping[str, str]
+    notes: list[str]
     reference: Reference | None
     reference_source: dict[str, str]
 
@@ -49,25 +63,51 @@ class Analysis:
     def runs(self) -> list[Record]:
         return [run for own in self.usable.values() for run in own]
 
+    @property
+    def obstacle(self) -> str | None:
+        """Why nobody can be scored, if so."""
+        cohort = self.cohort
+        if not cohort.scored:
+            reasons = Counter(cohort.reasons.values()).most_common(3)
+            return "; ".join(f"{reason} ({count} of {len(cohort.values)} people)" for reason, count in reasons)
+        controls = sum(cohort.control_label in (None, cohort.groups[label]) for label in cohort.scored)
+        if controls < FEWEST_CONTROLS and not self.reference:
+            return f"that takes {FEWEST_CONTROLS} controls, and there are {controls}"
+        return None
+
 
 def run_group_level(settings: Settings, job: Job) -> int:
     output, device = settings.output_dir, choose_device(settings.device)
     check_destination(settings)
     everything = read_records(output)
+    selected = select_analyses(settings, everything)
+    root = derivative_root(settings.input_dir)
+    description = root / "dataset_description.json"
+    dataset = Dataset(root, read_json(description) if description.exists() else {})
+    if not settings.same_study:
+        check_same_study(output, dataset)
+    inputs = review_input(dataset, everything)
     # Every analysis is checked before any is fitted, so that a slip in the table shows at once.
-    analyses = [_prepare(settings, name, records) for name, records in select_analyses(settings, everything).items()]
+    analyses = [_prepare(settings, dataset, name, records, inputs) for name, records in selected.items()]
+    _protect_earlier_results(output, analyses)
     runs = [run for analysis in analyses for run in analysis.runs]
     weights = {model: run.settings[f"{model}_weights"] for run in runs[:1] for model in MODELS}
     start_logging(settings.verbose, job.log(output))
     write_provenance(job, settings, weights)
+    shared_notes = [*unprocessed_notes(settings, dataset, everything), *[EARLIER] * (output / "group/earlier").exists()]
     generated = []
     with work_folder(settings) as work:
         os.environ.setdefault("MPLCONFIGDIR", str(work / "matplotlib"))
-        for analysis in analyses:
-            summary = _analyse(settings, analysis, work / analysis.name, device)
-            generated += publish_analysis(work / analysis.name, output, summary)
+        summaries = [_analyse(settings, analysis, work / analysis.name, device) for analysis in analyses]
+        # A page that shows the earlier tables must not outlive them, even if no new one is written.
+        (output / "group.html").unlink(missing_ok=True)
+        for summary in summaries:
+            noted = replace(summary, notes=[*shared_notes, *summary.notes])
+            generated += publish_analysis(work / summary.analysis, output, noted)
             for note in summary.notes:
-                logger.warning("%s: %s", analysis.name, note)
+                logger.warning("%s: %s", summary.analysis, note)
+        for note in shared_notes:
+            logger.warning(note)
         retire_analyses(output, possible_analyses(everything))
         methods.write_citation(
             output / "logs" / "CITATION_group.md", (summary.methods for summary in read_summaries(output))
@@ -77,25 +117,50 @@ def run_group_level(settings: Settings, job: Job) -> int:
 
             logger.info("The report is %s.", write_group_report(output))
     used = _used(settings, analyses)
-    code = 0 if runs else InputError.exit_code
+    code = 0 if any(analysis.cohort.scored for analysis in analyses) else InputError.exit_code
     write_provenance(
         job, settings, weights, devices=[device_name(device)], used=used, generated=generated, exit_code=code
     )
-    if not runs:
-        raise InputError(f"No run is usable. The *_qc.tsv in {output / 'group'} gives each one's reason.")
+    if code:
+        cause = f"Nobody can be scored: {analyses[0].obstacle}" if runs else "No run is usable"
+        raise InputError(f"{cause}. The *_qc.tsv in {output / 'group'} gives each run's reason.")
     logger.info("Results are in %s.", output / "group")
     return code
 
 
-def _prepare(settings: Settings, name: str, records: list[Record]) -> Analysis:
-    check_alike(settings, [record for record in records if record.status != "failed"])
+def _prepare(
+    settings: Settings, dataset: Dataset, name: str, stored: list[Record], inputs: Mapping[str, str]
+) -> Analysis:
+    current = [
+        replace(run, status="excluded", reason=CHANGED) if inputs.get(run.name) == "changed" else run for run in stored
+    ]
+    records = as_pooled(current)
     usable = usable_by_person(records)
     folder = find_reference(settings.reference, name) if settings.reference and usable else None
     reference = load_reference(folder) if folder else None
     cohort = assemble(settings, records, usable, reference.covariates if reference else None)
-    return Analysis(
-        name, records, usable, cohort, reference, {folder.as_uri(): reference_checksum(folder)} if folder else {}
-    )
+    current, records = ([run for run in runs if run.label not in cohort.unlisted] for runs in (current, records))
+    check_alike(settings, [record for record in records if record.status != "failed"])
+    usable = {label: runs for label, runs in usable.items() if label not in cohort.unlisted}
+    notes = [*cohort.notes, *input_notes(dataset, current, inputs), *sample_notes(name, usable, cohort)]
+    source = {folder.as_uri(): reference_checksum(folder)} if folder else {}
+    return Analysis(name, records, usable, cohort, inputs, notes, reference, source)
+
+
+def _protect_earlier_results(output: Path, analyses: Sequence[Analysis]) -> None:
+    """A slip in the table or the options must not replace scores with nothing."""
+    earlier = {summary.analysis: summary for summary in read_summaries(output)}
+    in_vain = not any(analysis.cohort.scored for analysis in analyses)
+    for analysis in analyses:
+        summary = earlier.get(analysis.name)
+        if not (summary and analysis.obstacle and summary.has("qcfc")):
+            continue
+        scores = output / summary.file("participants")
+        if in_vain or (summary.has("participants") and scores.exists() and read_table(scores)["z"].notna().any()):
+            raise InputError(
+                f"Nobody can be scored in {analysis.name}: {analysis.obstacle}. The earlier results stay. Check the "
+                "participants table and --covariates. To give those results up, delete OUTPUT/group."
+            )
 
 
 def _analyse(settings: Settings, analysis: Analysis, stage: Path, device: torch.device) -> Summary:
@@ -106,13 +171,14 @@ def _analyse(settings: Settings, analysis: Analysis, stage: Path, device: torch.
         ", ".join(cohort.covariates) or "none",
         find_participants_file(settings),
     )
-    write_quality(stage, name, analysis.records, runs, cohort)
-    summary = Summary(name, cohort.control_label, cohort.covariates, _notes(analysis))
+    write_quality(stage, name, analysis.records, analysis.inputs, cohort)
+    summary = Summary(name, cohort.control_label, cohort.covariates, analysis.notes)
     if not runs:
         return summary
     regions = common_regions(settings.output_dir, runs)
-    write_connectomes(stage, settings.output_dir, name, analysis.usable, regions, cohort)
-    summary = replace(summary, settings=runs[0].settings)
+    withheld = write_connectomes(stage, settings.output_dir, name, analysis.usable, regions, cohort)
+    seeds = {"random_seed": settings.random_seed, "participant_random_seed": runs[0].settings["random_seed"]}
+    summary = replace(summary, settings=runs[0].settings | seeds, notes=summary.notes + withheld)
     if not cohort.scored:
         return summary
     names = list(regions["region"])
@@ -133,13 +199,7 @@ def _analyse(settings: Settings, analysis: Analysis, stage: Path, device: torch.
 def _fit(settings: Settings, analysis: Analysis, regions: Sequence[str], device: torch.device) -> StudyResult:
     cohort = analysis.cohort
     people = [
-        Person(
-            f"sub-{label}",
-            cohort.groups[label],
-            {name: cohort.values[label][name] for name in cohort.covariates},
-            partial(read_scans, settings.output_dir, analysis.usable[label]),
-            str(cohort.values[label]["site"]) if "site" in cohort.values[label] else None,
-        )
+        cohort.person(label, partial(read_scans, settings.output_dir, analysis.usable[label]))
         for label in cohort.scored
     ]
     return analyse_study(
@@ -166,32 +226,3 @@ def _used(settings: Settings, analyses: Sequence[Analysis]) -> dict[str, str]:
         records = [run.file("record") for run in analysis.runs]
         used |= analysis.reference_source | {own_uri(path): checksum(settings.output_dir / path) for path in records}
     return used
-
-
-def _notes(analysis: Analysis) -> list[str]:
-    notes = []
-    unscored = [
-        f"sub-{label} ({reason})" for label, reason in analysis.cohort.reasons.items() if label in analysis.usable
-    ]
-    if unscored:
-        notes.append(f"Not scored, although they have usable runs: {', '.join(unscored)}.")
-    if absent := [f"sub-{label}" for label, reason in analysis.cohort.reasons.items() if reason == NO_RESULTS]:
-        notes.append(f"People in the participants table with no results here: {len(absent)}, such as {absent[0]}.")
-    if len({run.quality["prefiltered"] for run in analysis.runs}) > 1:
-        notes.append(
-            "Only some runs arrived low-passed, so their pass bands may differ: see `prefiltered` in the QC table."
-        )
-    if len(sessions := {run.entities.get("ses") for run in analysis.runs}) > 1:
-        notes.append(f"Nobody has more than one session, so the {len(sessions)} session labels are analysed together.")
-    if analysis.name.startswith("ses-") and 0 < len(analysis.usable) < FEWEST_CONTROLS:
-        notes.append(
-            "Sessions are analysed apart, and few people have this one. To compare people whose session labels "
-            "differ, process one session of each into a new OUTPUT."
-        )
-    if len(kinds := sorted({run.entities.get("rec", "none") for run in analysis.runs})) > 1:
-        notes.append(f"The runs are of different reconstructions (rec): {', '.join(kinds)}.")
-    if len(versions := sorted({run.software_version for run in analysis.runs})) > 1:
-        notes.append(f"The runs were made by different versions of bids-brainode: {', '.join(versions)}.")
-    if not analysis.usable:
-        notes.append("No run is usable.")
-    return notes

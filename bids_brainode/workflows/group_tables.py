@@ -1,6 +1,6 @@
 """The files of one group analysis, written under a staging folder."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
@@ -20,21 +20,20 @@ from bids_brainode.progress import progress
 from bids_brainode.signal.connectomes import MeanConnectome, MotionCorrelation
 from bids_brainode.workflows.cohort import Cohort
 
+# A mean of fewer says too much about each of them.
+FEWEST_IN_MEAN = 5
+
 Runs = Mapping[str, list[Record]]
 
 
 def write_quality(
-    stage: Path, analysis: str, records: Sequence[Record], pooled: Sequence[Record], cohort: Cohort
+    stage: Path, analysis: str, records: Sequence[Record], inputs: Mapping[str, str], cohort: Cohort
 ) -> None:
-    names = {record.name for record in pooled}
-    reasons = [
-        record.reason
-        or (cohort.reasons.get(record.label) if record.name in names else "another rec- of this scan is used")
-        for record in records
-    ]
+    """`inputs` says, by run, whether INPUT still has its data."""
+    reasons = [record.reason or cohort.reasons.get(record.label) for record in records]
     rows = [
         {"participant_id": f"sub-{record.label}", "run": record.name, "group": cohort.groups.get(record.label)}
-        | {"status": record.status, "included": int(reason is None), "reason": reason}
+        | {"status": record.status, "included": int(reason is None), "reason": reason, "input": inputs.get(record.name)}
         | {name: int(value) if isinstance(value, bool) else value for name, value in record.quality.items()}
         for record, reason in zip(records, reasons, strict=True)
     ]
@@ -45,8 +44,8 @@ def write_quality(
 
 def write_connectomes(
     stage: Path, output: Path, analysis: str, usable: Runs, regions: pd.DataFrame, cohort: Cohort
-) -> None:
-    """Mean connectomes of everyone with a usable run and of each group, and how far motion predicts each edge."""
+) -> list[str]:
+    """Mean connectomes of each group and of everyone, and how far motion predicts each edge. Returns notes."""
     names = list(regions["region"])
     upper = np.triu_indices(len(names), 1)
     centres = regions[["x", "y", "z"]].to_numpy(float)
@@ -54,26 +53,44 @@ def write_connectomes(
     edges = pd.DataFrame(
         {"region": np.take(names, upper[0]), "other_region": np.take(names, upper[1]), "distance": distance}
     )
-    prefixes = _group_prefixes(analysis, cohort)
+    sizes = Counter(cohort.groups.get(label) for label in usable)
+    prefixes = {
+        group: prefix for group, prefix in _group_prefixes(analysis, cohort).items() if sizes[group] >= FEWEST_IN_MEAN
+    }
+    # Everyone's mean less the groups' means would be the mean of the rest.
+    rest = [label for label in usable if cohort.groups.get(label) not in prefixes]
+    hidden = rest if len(rest) < FEWEST_IN_MEAN else []
     for kind, column in (("connectome", "reconstructed"), ("scrubbed", "scrubbed")):
         means: dict[str, MeanConnectome] = defaultdict(lambda: MeanConnectome(len(names)))
         sources: dict[str, list[str]] = defaultdict(list)
         motion = MotionCorrelation(len(names))
         for label, runs in progress(usable.items(), f"Averaging {column} connectomes"):
             connectome = pooled_connectome(output, runs, kind)
-            for prefix in {analysis, prefixes.get(cohort.groups.get(label), analysis)}:
+            for prefix in () if label in hidden else {analysis, prefixes.get(cohort.groups.get(label), analysis)}:
                 means[prefix].add(connectome)
                 sources[prefix] += [own_uri(run.file(kind)) for run in runs]
             if (mean_fd := cohort.values[label].get("mean_fd")) is not None:
                 motion.add(connectome, float(mean_fd))
         for prefix, mean in means.items():
-            described = sidecar(kind, sources[prefix], Averaging="Over people, in Fisher's z.")
+            described = sidecar(
+                kind, sources[prefix], Averaging="Over people, in Fisher's z.", People=int(mean.count.max())
+            )
             described |= next(({"Group": group} for group, own in prefixes.items() if own == prefix), {})
-            write_connectome(stage / group_file(prefix, kind), mean.result(), names, described)
+            write_connectome(
+                stage / group_file(prefix, kind),
+                np.where(mean.count < FEWEST_IN_MEAN, np.nan, mean.result()),
+                names,
+                described,
+            )
         edges[column] = motion.result()[upper]
     everyone = [own_uri(group_file(analysis, "qc"))]
     write_table(stage / group_file(analysis, "qcfc"), edges, sidecar("qcfc", everyone, edges))
     write_table(stage / group_file(analysis, "atlas"), regions, sidecar("atlas", everyone, regions))
+    small = sorted(group for group, size in sizes.items() if group and size < FEWEST_IN_MEAN)
+    rule = f"No mean connectome of under {FEWEST_IN_MEAN} people is written, or can be worked out from the others"
+    if hidden:
+        return [f"{rule}, so {len(hidden)} of the {len(usable)} people are in no mean."]
+    return [f"{rule}, so these groups have none: {', '.join(small)}."] * bool(small)
 
 
 def write_scores(stage: Path, analysis: str, usable: Runs, names: Sequence[str], result: StudyResult) -> None:

@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections import Counter
+from collections import Counter, defaultdict
 from functools import partial
 from pathlib import Path
 
@@ -12,9 +12,11 @@ from bids_brainode.io.files import checksum
 from bids_brainode.io.folder import SETTINGS_FILE, check_destination, claim, describe_dataset, link_to, work_folder
 from bids_brainode.io.methods import read_citation, write_citation
 from bids_brainode.io.provenance import Job, write_provenance
+from bids_brainode.io.runs import Run
 from bids_brainode.progress import progress_of
 from bids_brainode.settings import MODELS, Settings
 from bids_brainode.workflows.messages import logger, start_logging
+from bids_brainode.workflows.origins import check_same_study
 from bids_brainode.workflows.person import PersonTask, finish_person
 from bids_brainode.workflows.pool import Lost, Pool
 from bids_brainode.workflows.run import Outcome, process_run, record_failure
@@ -88,10 +90,16 @@ def _tasks(selection: Selection, context: Context) -> list[RunTask]:
     """Nothing is written until every check has passed."""
     settings, output = selection.settings, selection.settings.output_dir
     atlases = selection.atlases
+    visits: dict[tuple[str | None, ...], tuple[Run, ...]] = defaultdict(tuple)
+    for run in selection.runs:
+        visits[tuple(map(run.entities.get, ("sub", "ses", "task")))] += (run,)
     tasks = [
-        RunTask(context, run, {label: atlases[label] for label in run.data if label in atlases})
-        for run in selection.runs
+        RunTask(context, run, {label: atlases[label] for label in run.data if label in atlases}, visit=visit)
+        for visit in visits.values()
+        for run in visit
     ]
+    if not settings.same_study:
+        check_same_study(output, selection.dataset)
     if settings.reference:
         from bids_brainode.workflows.references import with_norms
 

@@ -1,19 +1,28 @@
 """What is made of all of one person's runs: pooled results and the report."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from bids_brainode.errors import InputError
 from bids_brainode.io.entities import Entities
 from bids_brainode.io.files import read_json
 from bids_brainode.io.names import own_uri, run_file
-from bids_brainode.io.records import Record, by_analysis, read_records, record_paths, usable_by_person
+from bids_brainode.io.records import (
+    Record,
+    by_analysis,
+    read_records,
+    reconstruction_note,
+    record_paths,
+    usable_by_person,
+)
 from bids_brainode.io.scores import person_scores
 from bids_brainode.io.sidecars import sidecar
 from bids_brainode.io.stored import common_regions, pooled_connectome
 from bids_brainode.io.tables import write_connectome, write_table
 from bids_brainode.settings import Settings
-from bids_brainode.workflows.messages import explain
+from bids_brainode.workflows.messages import explain, logger
 from bids_brainode.workflows.tasks import Norms
 
 POOLED_ENTITIES = ("sub", "ses", "task", "space", "cohort", "res", "den")
@@ -46,12 +55,15 @@ def finish_person(task: PersonTask) -> str | None:
 def _pool(task: PersonTask, records: Sequence[Record]) -> None:
     output, current = task.settings.output_dir, set()
     for members in by_analysis(records, name_sessions=True).values():
+        notes = [note] if (note := reconstruction_note(members)) else []
+        for note in notes:
+            logger.warning(note)
         for runs in usable_by_person(members).values():
             entities, atlas = _shared_entities(runs), runs[0].atlas
             connectome, scores = (
                 output / run_file(entities, atlas, f"pooled_{kind}") for kind in ("connectome", "regions")
             )
-            described = sidecar("pooled_connectome", [own_uri(run.file("connectome")) for run in runs])
+            described = sidecar("pooled_connectome", [own_uri(run.file("connectome")) for run in runs], Notes=notes)
             write_connectome(
                 connectome, pooled_connectome(output, runs), list(common_regions(output, runs)["region"]), described
             )
@@ -69,7 +81,9 @@ def _pool_scores(task: PersonTask, runs: Sequence[Record], path: Path) -> bool:
     keys = [run.key for run in runs]
     norms = next((task.norms[run.name] for run in runs if run.name in task.norms), None)
     if norms is None:
-        return path.with_suffix(".json").exists() and read_json(path.with_suffix(".json"))["RunKeys"] == keys
+        with suppress(InputError):
+            return bool(read_json(path.with_suffix(".json"))["RunKeys"] == keys)
+        return False
     from bids_brainode.workflows.score import against_reference
 
     scores = against_reference(task.settings.output_dir, runs, norms)
@@ -96,7 +110,8 @@ def _shared_entities(runs: Sequence[Record]) -> Entities:
 def _report(output: Path, label: str, *, force: bool) -> None:
     report = output / f"sub-{label}.html"
     newest = max(path.stat().st_mtime_ns for path in record_paths(output, label))
-    if report.exists() and report.stat().st_mtime_ns > newest and not force:
+    whole = report.exists() and report.read_bytes().rstrip().endswith(b"</html>")
+    if whole and report.stat().st_mtime_ns > newest and not force:
         return
     from bids_brainode.reports.participant import write_participant_report
 

@@ -1,18 +1,19 @@
 """One run from start to end: skipped if it is finished, else computed apart and then published."""
 
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from bids_brainode import __version__
-from bids_brainode.errors import InputError
+from bids_brainode.errors import InputError, without_folders
 from bids_brainode.io.companions import input_files
 from bids_brainode.io.entities import entities_of
 from bids_brainode.io.files import checksum, fingerprint
 from bids_brainode.io.folder import SETTINGS_FILE, check_claim, publish, staged_files
-from bids_brainode.io.records import Record, read_record, write_record
+from bids_brainode.io.records import DamagedRecordError, Record, read_record, read_records, signature, write_record
 from bids_brainode.workflows.messages import explain, logger
-from bids_brainode.workflows.neighbours import check_neighbours, is_of_another_dataset
+from bids_brainode.workflows.origins import check_earlier_runs, is_of_another_dataset
 from bids_brainode.workflows.tasks import Draft, RunTask
 
 
@@ -34,7 +35,10 @@ def process_run(task: RunTask) -> Outcome:
 
 def record_failure(task: RunTask, message: str) -> Outcome:
     """Mark the run as failed. Earlier results keep their record unless they are known to be of other input."""
-    output = task.settings.output_dir
+    settings, output = task.settings, task.settings.output_dir
+    atlases = [atlas.path.parent for atlas in task.atlases.values() if atlas.path]
+    folders = [settings.input_dir, output, settings.work_dir, settings.models, settings.reference, *atlases]
+    reason = without_folders(message, *folders, settings.participants_file)
     try:
         planned = _plan(task)
     except InputError:
@@ -44,7 +48,7 @@ def record_failure(task: RunTask, message: str) -> Outcome:
             earlier = _earlier(output, record)
             if earlier is None or earlier.status == "failed" or _is_outdated(earlier, record):
                 files = earlier.files if earlier else []
-                write_record(output, replace(record, status="failed", reason=message, key=None, files=files))
+                write_record(output, replace(record, status="failed", reason=reason, key=None, files=files))
         except (OSError, InputError) as error:
             logger.debug("The failure of %s could not be recorded: %s", record.name, error)
     return Outcome(error=message)
@@ -52,7 +56,7 @@ def record_failure(task: RunTask, message: str) -> Outcome:
 
 def _process(task: RunTask) -> Outcome:
     output, planned = task.settings.output_dir, _plan(task)
-    check_neighbours(output, planned)
+    check_earlier_runs(output, planned)
     reused, wanted = [], []
     for record in planned:
         earlier = _earlier(output, record)
@@ -87,19 +91,28 @@ def _plan(task: RunTask) -> list[Record]:
         record, norms = task.blank_record(label), task.norms.get(label)
         key = fingerprint([__version__, inputs, record.settings, record.atlas_checksum])
         reference_key = fingerprint([norms.checksum, norms.covariates]) if norms else None
-        records.append(replace(record, input_checksums=inputs, key=key, reference_key=reference_key))
+        record = replace(record, input_checksums=inputs, input_signature=signature(task.run.data[label]))
+        records.append(replace(record, key=key, reference_key=reference_key))
     return records
 
 
 def _earlier(output: Path, record: Record) -> Record | None:
     path = output / record.file("record")
-    return read_record(path) if path.exists() else None
+    with suppress(DamagedRecordError):
+        return read_record(path)
+    return None
 
 
 def _is_finished(output: Path, earlier: Record, planned: Record) -> bool:
     """A job with no reference leaves the calibrated scores of an earlier one in place."""
     alike = earlier.key == planned.key and planned.reference_key in (None, earlier.reference_key)
-    return alike and all((output / name).exists() for name in earlier.files)
+    # Whether a short run is enough depends on the person's other runs.
+    if not alike or "--min-time" in str(earlier.reason):
+        return False
+    # The files that a run's atlases share are as the last of them wrote them.
+    records = read_records(output, earlier.label, skip_damaged=True)
+    written = {entry for record in records for entry in record.checksums.items()}
+    return all((output / name).is_file() and (name, checksum(output / name)) in written for name in earlier.files)
 
 
 def _is_outdated(earlier: Record, planned: Record) -> bool:
@@ -109,7 +122,8 @@ def _is_outdated(earlier: Record, planned: Record) -> bool:
 
 def _publish(stage: Path, output: Path, record: Record) -> Record:
     files = [name for name in staged_files(stage) if entities_of(name).get("atlas", record.atlas) == record.atlas]
-    record, earlier = replace(record, files=files), _earlier(output, record)
+    record = replace(record, files=files, checksums={name: checksum(stage / name) for name in files})
+    earlier = _earlier(output, record)
     if earlier and (earlier.key, earlier.reference_key) != (record.key, record.reference_key):
         # While old and new files lie side by side, no record may vouch for them.
         both = sorted({*earlier.files, *files})

@@ -7,10 +7,12 @@ from typing import Any
 
 from bids_brainode.io.atlases import Atlas
 from bids_brainode.io.dataset import Dataset
+from bids_brainode.io.entities import scan_of
 from bids_brainode.io.folder import link_to
 from bids_brainode.io.records import Record
 from bids_brainode.io.runs import Run
 from bids_brainode.settings import PREPROCESSING, RESULT_OPTIONS, Settings
+from bids_brainode.workflows.origins import study_name
 
 Covariates = dict[str, float | str]
 
@@ -40,12 +42,16 @@ class Context:
 
 @dataclass(frozen=True)
 class RunTask:
-    """One run. Both mappings are by atlas label; series may come without an atlas."""
+    """One run. Both mappings are by atlas label; series may come without an atlas.
+
+    `visit` are the job's runs of this person, session and task, this one among them.
+    """
 
     context: Context
     run: Run
     atlases: dict[str, Atlas]
     norms: dict[str, Norms] = field(default_factory=dict)
+    visit: tuple[Run, ...] = ()
 
     @property
     def settings(self) -> Settings:
@@ -66,6 +72,8 @@ class RunTask:
             atlas_checksum=atlas.checksum if atlas else None,
             input_dir=str(root),
             input_file=self.run.data[label].relative_to(root).as_posix(),
+            input_scans=sorted({scan_of(run.entities) for run in self.visit}),
+            study=study_name(self.context.dataset),
         )
 
 

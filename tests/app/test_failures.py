@@ -128,14 +128,14 @@ def test_changed_input_is_computed_again_even_with_the_same_size_and_time(app, t
     before, (header, *rows) = path.stat(), path.read_text().splitlines(True)
     path.write_text("".join([header, *rows[::-1]]))
     os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
-    app(tmp_path / "in", tmp_path / "out", "participant", "-w", tmp_path / "work")
+    app(tmp_path / "in", tmp_path / "out", "participant", "-w", tmp_path / "work", "--same-study")
     np.testing.assert_allclose(table(tmp_path / "out", "*denoised_timeseries.tsv"), made_up_series()[::-1], rtol=1e-7)
 
 
 def test_a_run_that_is_now_excluded_loses_its_old_results(app, tmp_path):
     for volumes in (160, 50):
         add_series(tmp_path / "in", signals=made_up_series(volumes=volumes))
-        app(tmp_path / "in", tmp_path / "out", "participant")
+        app(tmp_path / "in", tmp_path / "out", "participant", "--same-study")
     assert not list((tmp_path / "out").rglob("*relmat*"))
 
 

@@ -47,24 +47,22 @@ def test_mean_connectomes_and_the_qc_table_come_from_the_runs(demo, people):
     assert (quality["selfcheck_brainode"] < quality["selfcheck_spline"]).all()
 
 
-def test_people_who_cannot_be_scored_are_listed(group, demo, demo_output, people):
+def test_people_who_cannot_be_scored_are_listed(group, demo_output, people):
     people.loc["sub-02", "age"] = np.nan
     said = group(people.drop("sub-03"))
-    assert "sub-02 (no value for age), sub-03 (not in the participants table)" in said
+    assert "sub-02 (no value for age)" in said and "in no result: sub-03" in said
     assert table(demo_output, "*_people.tsv")["included"].tolist() == [1, 0, 0, 1, 1, 1]
     scores = table(demo_output, "*participants_scores.tsv")
     assert len(scores) == 4 and scores["p"].isna().all()
     assert "No reference is saved" in said and not list(demo_output.glob("group/reference/*/*"))
     assert not list(demo_output.glob("group/*group-patient*")), "an earlier analysis's files are left"
-    assert set(contents(demo_output / "group" / "earlier").values()) >= set(
-        contents(demo.output / "group" / "reference").values()
-    )
 
 
 def test_patients_never_stand_in_for_controls_that_cannot_be_scored(group, demo_output, people):
     people.loc[["sub-01", "sub-02", "sub-03"], "age"] = np.nan
     people.loc[["sub-04", "sub-05", "sub-06"], "group"] = "patient"
-    assert "none of the controls can be scored" in group(people)
+    shutil.rmtree(demo_output / "group")
+    assert "none of the controls can be scored" in group(people, code=16)
     assert not list(demo_output.glob("group/*_scores.tsv"))
 
 

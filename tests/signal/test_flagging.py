@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from bids_brainode.signal.flagging import exceeds, exclusion_reason, leading
+from bids_brainode.signal.flagging import exceeds, leading, too_censored, too_short
 
 traces = st.lists(st.floats(0, 5), min_size=1, max_size=50).map(lambda values: np.array([np.nan, *values]))
 
@@ -31,5 +31,5 @@ def test_a_threshold_of_zero_is_off(trace):
     ],
 )
 def test_exclusion_at_its_limits(volumes, flagged, tr, expected):
-    reason = exclusion_reason(leading(volumes, flagged), tr, min_time=240, max_censored=0.5)
+    reason = too_censored(leading(volumes, flagged), 0.5) or too_short((volumes - flagged) * tr, 240)
     assert reason is None if expected is None else expected in reason
