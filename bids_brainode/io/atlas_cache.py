@@ -2,6 +2,7 @@
 
 import os
 import tempfile
+from collections.abc import Collection
 from pathlib import Path
 
 import nibabel as nib
@@ -20,8 +21,9 @@ def default_cache() -> Path:
     return Path(os.environ.get(CACHE_VARIABLE) or os.path.expanduser("~/.cache/bids-brainode"))  # noqa: PTH111
 
 
-def load_atlases(settings: Settings) -> list[Atlas]:
-    atlases = [_load(request, settings) for request in dict.fromkeys(settings.atlases or [DEFAULT_ATLAS])]
+def load_atlases(settings: Settings, in_use: Collection[str] = ()) -> list[Atlas]:
+    """`in_use` is as for `read_atlas`."""
+    atlases = [_load(request, settings, in_use) for request in dict.fromkeys(settings.atlases or [DEFAULT_ATLAS])]
     labels = [atlas.label for atlas in atlases]
     if repeated := sorted({label for label in labels if labels.count(label) > 1}):
         raise UsageError(f"More than one atlas is labelled {repeated[0]}. Give each file its own atlas-<label> entity.")
@@ -55,7 +57,7 @@ def fetch(name: str, cache: Path, mirror: str | None = None) -> Path:
     return image
 
 
-def _load(request: str, settings: Settings) -> Atlas:
+def _load(request: str, settings: Settings, in_use: Collection[str]) -> Atlas:
     name = known_name(request)
     if name == DEFAULT_ATLAS:
         return default_atlas()
@@ -70,7 +72,7 @@ def _load(request: str, settings: Settings) -> Atlas:
         raise UsageError(
             f"--atlases {request} is neither a file nor one of {DEFAULT_ATLAS}, {', '.join(DOWNLOADABLE)}."
         )
-    return read_atlas(path)
+    return read_atlas(path, in_use)
 
 
 def _cached(name: str, cache: Path) -> Path:

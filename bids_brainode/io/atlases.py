@@ -1,9 +1,8 @@
 """Atlases: the default spheres, label images and CIFTI label files."""
 
-import re
 from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import nibabel as nib
@@ -13,14 +12,18 @@ from nibabel.affines import apply_affine
 from bids_brainode.arrays import Floats, Integers
 from bids_brainode.errors import InputError
 from bids_brainode.io.cifti import open_cifti
-from bids_brainode.io.entities import as_label, entities_of
+from bids_brainode.io.entities import as_label, entities_of, template_of
 from bids_brainode.io.files import checksum, fingerprint, reading
-from bids_brainode.io.sheets import read_sheet
+from bids_brainode.io.images import open_volume
+from bids_brainode.io.labels import find_labels, network_of, stem_without_extension
+from bids_brainode.io.places import Places, places_of, rows_for, side_at, unused_note
 from bids_brainode.limits import check_limit
 from bids_brainode.settings import DEFAULT_ATLAS
 
 # One person's anatomy: such an atlas would be wrong for everyone else.
 INDIVIDUAL_SPACES = ("T1w", "T2w", "anat", "fsnative", "individual", "boldref")
+# A region with less than this share of itself on either side belongs to neither hemisphere.
+ONE_SIDED = 0.75
 
 
 @dataclass(frozen=True)
@@ -40,6 +43,8 @@ class Atlas:
     path: Path | None = None
     values: tuple[int, ...] = ()
     radii: tuple[float, ...] = ()
+    hemispheres: tuple[str | None, ...] = ()
+    notes: tuple[str, ...] = ()
 
     @property
     def is_cifti(self) -> bool:
@@ -74,104 +79,124 @@ def default_atlas() -> Atlas:
     parts = enumerate(zip(networks, spheres.regions, strict=True), 1)
     names = tuple(f"{network}_{structure}_{number:03d}" for number, (network, structure) in parts)
     centres, radii = np.asarray(spheres.rois, float), tuple(map(float, spheres.radius))
-    return Atlas(DEFAULT_ATLAS, names, networks, centres, fingerprint([names, centres.tolist(), radii]), radii=radii)
+    digest, sides = fingerprint([names, centres.tolist(), radii]), places_of(names, centres=centres).hemispheres
+    return Atlas(DEFAULT_ATLAS, names, networks, centres, digest, radii=radii, hemispheres=sides)
 
 
 def label_of(path: Path) -> str:
-    return as_label(entities_of(path).get("atlas", _stem(path)))
+    return as_label(entities_of(path).get("atlas", stem_without_extension(path)))
 
 
-def read_atlas(path: Path) -> Atlas:
-    """Read a label image or a dlabel file. A table beside it names the regions, joined by label value."""
-    entities = entities_of(path)
-    label = label_of(path)
-    space = entities.get("space", entities.get("tpl"))
+def read_atlas(path: Path, in_use: Collection[str] = ()) -> Atlas:
+    """Read a label image or a dlabel file. A table beside it names the regions, joined by label value.
+
+    `in_use` are the checksums of the atlases of earlier results. If those only numbered these regions, so does this.
+    """
+    entities, label = entities_of(path), label_of(path)
+    space, cohort = template_of(entities)
     if space in INDIVIDUAL_SPACES or (space is None and "sub" in entities):
         raise InputError(f"{path} is in one person's space. Give an atlas in a template space.")
     if path.name.endswith(".dlabel.nii"):
-        names, space, centres = _read_dlabel(path), space or "fsLR", {}
-        networks: dict[int, str] = {}
+        (names, places), networks, space = _read_dlabel(path, label), dict[int, str](), space or "fsLR"
     else:
-        centres = _centres(path)
-        names, networks = _read_table(
-            path, [_stem(path), re.sub("_res-[^_]+", "", _stem(path)), f"atlas-{label}_dseg"], set(centres)
-        )
-        names = names or {value: f"{label}_{value:03d}" for value in centres}
-    values = tuple(sorted(names))
-    check_limit("regions", len(values), path)
-    if len(values) < 2 or not label:
-        raise InputError(f"{path} needs a name with letters or digits, and at least 2 regions; it has {len(values)}.")
-    uses = Counter(names.values())
-    unique = tuple(names[value] if uses[names[value]] == 1 else f"{names[value]}_{value}" for value in values)
+        names, networks, places = _read_volume(path, label, in_use)
+    if len(names) < 2 or not label:
+        raise InputError(f"{path} needs a name with letters or digits, and at least 2 regions; it has {len(names)}.")
     return Atlas(
         label=label,
-        names=unique,
-        networks=tuple(networks.get(value) or _network_in(names[value]) for value in values),
-        coordinates=np.array([centres.get(value, np.full(3, np.nan)) for value in values]),
-        checksum=fingerprint([checksum(path), unique, sorted(networks.items())]),
-        space=None if space in ("MNI", "MNI152") else space,
-        cohort=entities.get("cohort"),
+        names=_unique(names),
+        networks=places.networks,
+        coordinates=places.coordinates,
+        checksum=_checksum(path, names, networks),
+        space=None if space == "MNI152" else space,
+        cohort=cohort,
         path=path,
-        values=values,
+        values=tuple(names),
+        hemispheres=places.hemispheres,
+        notes=places.notes,
     )
 
 
 def read_labels(path: Path) -> tuple[Integers, Floats]:
     """A label image's values and affine."""
+    image = open_volume(path, "An atlas, with whole-number labels,")
     with reading(path):
-        image = nib.load(path)
-        if len(image.shape) < 3 or np.prod(image.shape[3:]) != 1:
-            raise InputError(f"{path} has shape {image.shape}. An atlas is one 3D image of whole-number labels.")
-        check_limit("voxels in a volume", int(np.prod(image.shape)), path)
-        values = np.nan_to_num(np.asarray(image.dataobj)).reshape(image.shape[:3])
-    labels = values.round().astype(np.int32)
-    if np.abs(values - labels).max() > 0.01 or labels.min() < 0:
+        stored = np.asarray(image.dataobj).reshape(image.shape[:3])
+    labelled = stored != 0
+    values = np.nan_to_num(stored[labelled])
+    if np.abs(values - values.round()).max(initial=0) > 0.01 or values.round().min(initial=0) < 0:
         raise InputError(f"{path} has fractional or negative values. Resample label images with nearest neighbours.")
+    labels = np.zeros(stored.shape, np.int32)
+    labels[labelled] = values.round()
     return labels, image.affine
 
 
-def _stem(path: Path) -> str:
-    return path.name.removesuffix(".gz").removesuffix(".nii").removesuffix(".dlabel")
+def _unique(names: dict[int, str]) -> tuple[str, ...]:
+    uses = Counter(names.values())
+    return tuple(name if uses[name] == 1 else f"{name}_{value}" for value, name in names.items())
 
 
-def _centres(path: Path) -> dict[int, Floats]:
+def _checksum(path: Path, names: dict[int, str], networks: dict[int, str]) -> str:
+    """Outputs and references store this, so it must stay the same for an atlas that is read alike."""
+    return fingerprint([checksum(path), _unique(names), sorted(networks.items())])
+
+
+def _read_volume(path: Path, label: str, in_use: Collection[str]) -> tuple[dict[int, str], dict[int, str], Places]:
+    """Names and the table's networks by rising label value, and the regions' places."""
+    centres, sides = _locate(path)
+    numbered = {value: f"{label}_{value:03d}" for value in centres}
+    stay_numbered = bool(in_use) and _checksum(path, numbered, {}) in in_use
+    table = None if stay_numbered else find_labels(path, label, centres)
+    rows = {value: row for value, row in sorted(table.rows.items()) if value} if table else {}
+    names = {value: row["name"] for value, row in rows.items()} or numbered
+    check_limit("regions", len(names), path)
+    located = np.array([centres.get(value, np.full(3, np.nan)) for value in names]).reshape(-1, 3)
+    places = places_of(list(names.values()), list(rows.values()), located, [sides.get(value) for value in names])
+    # One text for both causes, so that a run's files do not depend on whether it was the first in its OUTPUT.
+    unnamed = (
+        f"No label table was found for the atlas {label}, or earlier results were made without one, so its regions are "
+        f"only numbered. To name them, put {stem_without_extension(path)}.tsv, with the columns index and name, or the "
+        "maker's lookup file beside the image, and use a new OUTPUT and reference."
+    )
+    notes = (*(table.notes if table else [unnamed]), *places.notes)
+    return names, {value: network_of(row) for value, row in rows.items()}, replace(places, notes=notes)
+
+
+def _locate(path: Path) -> tuple[dict[int, Floats], dict[int, str | None]]:
+    """Each label value's centre and side."""
     labels, affine = read_labels(path)
     voxels = np.nonzero(labels)
     values, region, sizes = np.unique(labels[voxels], return_inverse=True, return_counts=True)
+    check_limit("regions", len(values), path)
     means = np.column_stack([np.bincount(region, axis) / sizes for axis in voxels])
-    return dict(zip(values.tolist(), apply_affine(affine, means), strict=True))
+    xs = sum(weight * axis for weight, axis in zip(affine[0], voxels, strict=False)) + affine[0, 3]
+    centres = dict(zip(values.tolist(), apply_affine(affine, means), strict=True))
+    return centres, dict(zip(centres, _sides(region, np.sign(xs)), strict=True))
 
 
-def _read_table(image: Path, stems: list[str], used: set[int]) -> tuple[dict[int, str], dict[int, str]]:
-    """Names and networks by label value; both are empty if there is no table."""
-    tables = (image.with_name(f"{stem}{extension}") for stem in stems for extension in (".tsv", ".csv"))
-    path = next((table for table in tables if table.exists() or table.is_symlink()), None)
-    if path is None:
-        return {}, {}
-    names, networks = {}, {}
-    for line, row in read_sheet(path, ["index"]).rows.items():
-        index, name = row.get("index", "").removesuffix(".0"), row.get("name", row.get("label"))
-        if index == "0":
-            continue
-        if not index.isdecimal() or not name or int(index) in names:
-            raise InputError(f"{path}, line {line}: each row needs its own whole-number index, and a name or label.")
-        names[int(index)] = " ".join(name.split())
-        networks[int(index)] = row.get("network", row.get("network_label", row.get("community_yeo", "")))
-    if unnamed := sorted(used - set(names)):
-        raise InputError(f"{path} has no row for the label values {unnamed[:10]} of {image.name}.")
-    return names, networks
+def _sides(region: Integers, signs: Floats) -> list[str | None]:
+    """`signs` is -1 for each element on the left, and 1 on the right."""
+    balance = np.bincount(region, signs) / np.bincount(region)
+    return [side_at(value) if abs(value) >= 2 * ONE_SIDED - 1 else None for value in balance]
 
 
-def _read_dlabel(path: Path) -> dict[int, str]:
-    maps, _, data = open_cifti(path)
+def _read_dlabel(path: Path, label: str) -> tuple[dict[int, str], Places]:
+    """The file names its regions. A table beside it can add their networks and centres."""
+    maps, grayordinates, data = open_cifti(path)
     if not isinstance(maps, nib.cifti2.LabelAxis) or len(maps) != 1:
         raise InputError(f"{path} must hold exactly one map of labels.")
     with reading(path):
-        used = np.unique(np.asarray(data).round().astype(int)).tolist()
-        return {value: " ".join(maps.label[0][value][0].split()) for value in used if value > 0}
-
-
-def _network_in(name: str) -> str | None:
-    """Schaefer's names, such as 7Networks_LH_Vis_1, carry their network."""
-    parts = name.split("_")
-    return parts[2] if len(parts) > 3 and parts[0] in ("7Networks", "17Networks") else None
+        labels = np.asarray(data).ravel().round().astype(int)
+        used, region = np.unique(labels[labels > 0], return_inverse=True)
+        names = {value: " ".join(maps.label[0][value][0].split()) for value in used.tolist()}
+    check_limit("regions", len(names), path)
+    structures = grayordinates.name[labels > 0].astype(str)
+    sides = _sides(region, 1.0 * np.char.endswith(structures, "_RIGHT") - np.char.endswith(structures, "_LEFT"))
+    rows, notes = None, tuple[str, ...]()
+    try:
+        if table := find_labels(path, label, None):
+            rows, notes = rows_for(list(names.values()), table), table.notes
+    except InputError as error:
+        notes = (unused_note(error),)
+    places = places_of(list(names.values()), rows, sides=sides)
+    return names, replace(places, notes=(*notes, *places.notes))

@@ -12,16 +12,21 @@ import numpy as np
 from isal import igzip
 from scipy.sparse import csr_array, vstack
 
-from bids_brainode.arrays import Floats, Integers, Mask
+from bids_brainode.arrays import Floats, Mask
 from bids_brainode.errors import InputError
 from bids_brainode.io.atlases import Atlas
 from bids_brainode.io.cifti import open_cifti
 from bids_brainode.io.files import reading
+from bids_brainode.io.images import open_image, open_volume
 from bids_brainode.io.membership import on_grayordinates, on_grid, pieces
 from bids_brainode.limits import check_limit
 
 SECONDS_PER_UNIT = {"sec": 1.0, "msec": 1e-3, "usec": 1e-6}
 GRAYORDINATES_PER_READ = 4096
+# Resampling leaves what was never imaged near 0, but not at it. A voxel counts as empty if its root mean square is
+# under this share of a bright voxel's value. That holds for demeaned and z-scored images too.
+EMPTY_BELOW = 0.005
+BRIGHT_PERCENTILE = 98
 
 
 @dataclass(frozen=True)
@@ -32,6 +37,15 @@ class RegionMeans:
     coverage: Floats
 
 
+@dataclass(frozen=True)
+class _Sums:
+    """(volumes, regions) sums, each element's root mean square over the kept volumes, and one such volume."""
+
+    regions: Floats
+    levels: Floats
+    sample: Floats
+
+
 def read_header(path: Path) -> tuple[int, float | None]:
     """The number of volumes, and the TR in seconds if the header states one with its unit."""
     if path.name.endswith(".dtseries.nii"):
@@ -40,12 +54,10 @@ def read_header(path: Path) -> tuple[int, float | None]:
             raise InputError(f"{path} holds no time series.")
         volumes, tr = series.size, series.step if series.unit == "SECOND" else None
     else:
-        with reading(path):
-            header = nib.load(path).header
+        header = open_image(path, "voxels in a BOLD volume").header
         shape, unit = header.get_data_shape(), header.get_xyzt_units()[1]
         if len(shape) != 4:
             raise InputError(f"{path} has shape {shape}. A BOLD run has 4 dimensions.")
-        check_limit("voxels in a volume", int(np.prod(shape[:3], dtype=float)), path)
         volumes = shape[3]
         tr = round(float(header.get_zooms()[3]) * SECONDS_PER_UNIT[unit], 6) if unit in SECONDS_PER_UNIT else None
     check_limit("volumes", volumes, path)
@@ -55,7 +67,7 @@ def read_header(path: Path) -> tuple[int, float | None]:
 def region_means(
     path: Path, mask: Path | None, atlases: Sequence[Atlas], kept: Mask, meanwhile: Callable[[], object] | None = None
 ) -> list[RegionMeans]:
-    """Average each region's voxels that lie in the mask, and are finite and not always 0 in the `kept` volumes.
+    """Average each region's voxels that lie in the mask, and are finite and not empty in the `kept` volumes.
 
     With `meanwhile`, a second thread reads the image while this one calls that.
     """
@@ -64,14 +76,14 @@ def region_means(
         _, grayordinates, data = open_cifti(path)
         memberships = [on_grayordinates(atlas, grayordinates) for atlas in atlases]
         members = vstack([membership.members for membership in memberships], format="csr")
-        read = partial(_sum_grayordinates, data, members, kept)
+        read = partial(_sum_usable, partial(_sum_grayordinates, data, members, kept), members.sum(0) > 0)
     else:
-        with reading(path):
-            image = nib.load(path)
+        image = open_image(path, "voxels in a BOLD volume")
+        brain = _read_mask(mask, image) if mask else np.ones(np.prod(image.shape[:3]), bool)
         memberships = [on_grid(atlas, image.shape[:3], image.affine) for atlas in atlases]
         members = vstack([membership.members for membership in memberships], format="csr")
-        wanted = (members.sum(0) > 0) & (_read_mask(mask, image) if mask else True)
-        read = partial(_sum_voxels, path, image.dataobj, members, wanted, kept)
+        add_up = partial(_sum_voxels, path, image.dataobj, members, brain, kept)
+        read = partial(_sum_usable, add_up, (members.sum(0) > 0) & brain)
     with ThreadPoolExecutor(1) as reader:
         if meanwhile:
             read = reader.submit(read).result
@@ -86,37 +98,48 @@ def region_means(
 
 
 def _read_mask(path: Path, bold: Any) -> Mask:
+    mask = open_volume(path, "A mask")
     with reading(path):
-        mask = nib.load(path)
         if mask.shape[:3] != bold.shape[:3] or not np.allclose(mask.affine, bold.affine, atol=1e-2):
             raise InputError(f"{path} is not on the grid of its BOLD image.")
         return np.asarray(mask.dataobj).ravel("F") > 0
 
 
-def _sum_voxels(path: Path, proxy: Any, members: csr_array, wanted: Mask, kept: Mask) -> tuple[Floats, Mask]:
+def _sum_usable(add_up: Callable[[Mask], _Sums], wanted: Mask) -> tuple[Floats, Mask]:
+    sums = add_up(wanted)
+    # From the whole brain, so that it does not depend on the atlases.
+    sample = np.abs(sums.sample[np.isfinite(sums.sample) & (sums.sample != 0)])
+    floor = EMPTY_BELOW * np.percentile(sample, BRIGHT_PERCENTILE) if len(sample) else 0
+    usable = wanted & np.isfinite(sums.levels) & (sums.levels > floor)
+    # Zeros have added nothing. A voxel that comes and goes has put steps into its region, so read again without it.
+    if (sums.levels[wanted & ~usable] != 0).any():
+        sums = add_up(usable)
+    return sums.regions, usable
+
+
+def _sum_voxels(path: Path, proxy: Any, members: csr_array, brain: Mask, kept: Mask, wanted: Mask) -> _Sums:
     voxels, starts = pieces(members, np.flatnonzero(wanted))
-    weights = members[:, voxels[starts]]
-    sums = np.empty((len(kept), members.shape[0]))
-    alive, finite = np.zeros(len(voxels), bool), np.ones(len(voxels), bool)
-    for volume, values in enumerate(_stream(path, proxy, voxels)):
-        with np.errstate(invalid="ignore"):
+    weights, middle = members[:, voxels[starts]], _middle(kept)
+    sums, squares = np.empty((len(kept), members.shape[0])), np.zeros(len(voxels))
+    for volume, stored in enumerate(_stream(path, proxy)):
+        values = _scaled(stored.take(voxels), proxy)
+        with np.errstate(invalid="ignore", over="ignore"):
             sums[volume] = weights @ np.add.reduceat(values, starts)
-        if kept[volume]:
-            alive |= values != 0
-            if not np.isfinite(sums[volume]).all():
-                finite &= np.isfinite(values)
-    usable = np.zeros_like(wanted)
-    usable[voxels] = alive & finite
-    if finite.all():
-        return sums, usable
-    if finite.mean() < 0.5:
-        raise InputError(f"{path}: {1 - finite.mean():.0%} of the atlas's voxels are NaN or infinite in kept volumes.")
-    # A voxel that comes and goes would put steps into its region's mean, so read again without it.
-    return _sum_voxels(path, proxy, members, usable, kept)
+            if kept[volume]:
+                squares += np.square(values, out=values)
+        if volume == middle:
+            sample = _scaled(stored[brain], proxy)
+    if (broken := (~np.isfinite(squares)).sum()) > len(voxels) / 2:
+        raise InputError(
+            f"{path}: {broken / len(voxels):.0%} of the atlas's voxels are NaN or infinite in kept volumes."
+        )
+    levels = np.zeros(len(wanted))
+    levels[voxels] = np.sqrt(squares / kept.sum())
+    return _Sums(sums, levels, sample)
 
 
-def _stream(path: Path, proxy: Any, voxels: Integers) -> Iterator[Floats]:
-    """Yield the scaled values of `voxels`, one volume at a time."""
+def _stream(path: Path, proxy: Any) -> Iterator[Any]:
+    """Yield the stored values, one volume at a time."""
     size = int(np.prod(proxy.shape[:3])) * proxy.dtype.itemsize
     with igzip.open(path) if path.suffix == ".gz" else path.open("rb") as stream:
         stream.read(proxy.offset)
@@ -124,18 +147,26 @@ def _stream(path: Path, proxy: Any, voxels: Integers) -> Iterator[Floats]:
             content = stream.read(size)
             if len(content) < size:
                 raise InputError(f"{path} is truncated: it ends in volume {volume + 1} of {proxy.shape[3]}.")
-            values = np.frombuffer(content, proxy.dtype).take(voxels).astype(float)
-            yield values if (proxy.slope, proxy.inter) == (1, 0) else values * proxy.slope + proxy.inter
+            yield np.frombuffer(content, proxy.dtype)
         # gzip verifies its checksum only at the end of the file.
         stream.read(1)
 
 
-def _sum_grayordinates(data: Any, members: csr_array, kept: Mask) -> tuple[Floats, Mask]:
+def _scaled(stored: Any, proxy: Any) -> Floats:
+    values = stored.astype(float)
+    return values if (proxy.slope, proxy.inter) == (1, 0) else values * proxy.slope + proxy.inter
+
+
+def _middle(kept: Mask) -> int:
+    return int(np.flatnonzero(kept)[kept.sum() // 2])
+
+
+def _sum_grayordinates(data: Any, members: csr_array, kept: Mask, wanted: Mask) -> _Sums:
     """CIFTI stores each grayordinate's whole series together, so it is read in blocks of them."""
-    sums, usable = np.zeros((members.shape[0], len(kept))), np.zeros(data.shape[1], bool)
+    sums, levels, sample = np.zeros((members.shape[0], len(kept))), np.zeros(len(wanted)), np.zeros(len(wanted))
     for start in range(0, data.shape[1], GRAYORDINATES_PER_READ):
         block = slice(start, start + GRAYORDINATES_PER_READ)
         values = np.asarray(data[:, block], float).T
-        usable[block] = np.isfinite(values[:, kept]).all(1) & values[:, kept].any(1)
-        sums += members[:, block] @ np.where(usable[block, None], values, 0)
-    return sums.T, usable
+        levels[block], sample[block] = np.sqrt(np.square(values[:, kept]).mean(1)), values[:, _middle(kept)]
+        sums += members[:, block] @ np.where(wanted[block, None], values, 0)
+    return _Sums(sums.T, levels, sample)

@@ -9,19 +9,27 @@ import numpy as np
 from bids_brainode.arrays import Integers
 from bids_brainode.errors import InputError
 from bids_brainode.io.files import reading
+from bids_brainode.io.images import check_size, read_nifti_header
+from bids_brainode.limits import check_limit
 
 
 def open_cifti(path: Path) -> tuple[Any, Any, Any]:
     """Return the axis of maps or times, the axis of grayordinates, and a lazy array over both."""
     # `nibabel.load` rejects published atlases whose unused pixdim fields are 0.
-    with reading(path), path.open("rb") as stream:
-        header = nib.Nifti2Header.from_fileobj(stream, check=False)
+    with reading(path):
+        header = read_nifti_header(path)
         extensions = [item for item in header.extensions if isinstance(item, nib.cifti2.Cifti2Extension)]
         if not extensions:
             raise InputError(f"{path} has no CIFTI-2 header.")
-        axes = extensions[0].get_content()
-        data = nib.arrayproxy.ArrayProxy(path, header).reshape(header.get_data_shape()[4:])
-        return axes.get_axis(0), axes.get_axis(1), data
+        axes, data = extensions[0].get_content(), nib.arrayproxy.ArrayProxy(path, header)
+        check_size(data, path)
+        # Building an axis takes memory for as many grayordinates as the XML claims.
+        count = sum(model.index_count for model in axes.get_index_map(1).brain_models)
+        check_limit("grayordinates", count, path)
+        maps = axes.get_axis(0)
+        if data.shape != (1, 1, 1, 1, len(maps), count):
+            raise InputError(f"{path} has shape {data.shape[4:]}, but describes {len(maps)} by {count} grayordinates.")
+        return maps, axes.get_axis(1), data.reshape(data.shape[4:])
 
 
 def matching_rows(atlas: Any, bold: Any) -> Integers:

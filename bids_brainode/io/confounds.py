@@ -1,5 +1,6 @@
 """fMRIPrep's confounds: the columns of each denoising strategy, and the traces that flag volumes."""
 
+import os
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -49,9 +50,14 @@ class Confounds:
 
     def trace(self, name: str) -> Floats:
         """A column that flags volumes. A gap in it would let a bad volume pass."""
+        remedy = f"To censor no volume by it, give --{'dvars' if 'dvars' in name else 'fd'}-threshold 0."
+        if name not in self.table:
+            raise InputError(f"{self.path} has no column {name}. {remedy}")
         values = self.column(name)
-        if np.isnan(values[1:]).any():
-            raise InputError(f"{self.path}, line {np.isnan(values[1:]).argmax() + 3}: {name} is n/a.")
+        gaps = np.isnan(values[1:])
+        if gaps.any():
+            where = "in every row" if gaps.all() else f"in line {gaps.argmax() + 3}"
+            raise InputError(f"{self.path}: {name} is n/a {where}. {remedy}")
         return values
 
     def non_steady_state(self) -> Mask:
@@ -63,8 +69,14 @@ class Confounds:
         design = pd.DataFrame({name: self.column(name) for name in names}, self.table.index, dtype=float)
         # The first volume has no derivative; like nilearn, give it the second's.
         design.iloc[:2] = design.iloc[:2].bfill()
+        remedy = "Choose a --denoise-strategy that does without, or list the other columns in --confound-columns."
+        if empty := design.columns[design.isna().all()].tolist():
+            raise InputError(
+                f"{self.path} has only n/a under {', '.join(empty[:5])}. fMRIPrep could not compute that, as when a "
+                f"tissue's mask is empty: look at its report. {remedy}"
+            )
         if gaps := design.columns[design[kept].isna().any()].tolist():
-            raise InputError(f"{self.path} has n/a in kept volumes of {', '.join(gaps[:5])}.")
+            raise InputError(f"{self.path} has n/a in kept volumes of {', '.join(gaps[:5])}. {remedy}")
         return design
 
     def _resolve(self, term: str) -> list[str]:
@@ -74,6 +86,12 @@ class Confounds:
         if term == COMPCOR:
             # In some versions, the components of three different masks are all named a_comp_cor.
             sidecar = self.path.with_suffix(".json")
+            if not os.path.lexists(sidecar) and "trans_x_derivative1" not in self.table:
+                raise InputError(
+                    f"{self.path} is as fMRIPrep 1.2 and 1.3 wrote it: with a fixed number of CompCor components, and "
+                    "no JSON file that describes them. Choose another --denoise-strategy, or regress those with "
+                    "--confound-columns 'trans_?' 'rot_?' 'a_comp_cor_*' 'cosine*'."
+                )
             if not sidecar.exists():
                 raise InputError(
                     f"{sidecar} is missing, and only it says which mask each CompCor component is of. "

@@ -9,6 +9,18 @@ from bids_brainode.errors import InputError, NothingMatchedError, UsageError
 from bids_brainode.io.files import read_json
 from bids_brainode.settings import Settings
 
+# A filter file may call an entity as file names do.
+PYBIDS_NAMES = {
+    "sub": "subject",
+    "ses": "session",
+    "acq": "acquisition",
+    "ce": "ceagent",
+    "rec": "reconstruction",
+    "dir": "direction",
+    "seg": "segmentation",
+    "processing": "proc",
+}
+
 
 @dataclass(frozen=True)
 class Dataset:
@@ -92,8 +104,5 @@ def _read_filter(path: Path) -> dict[str, Any]:
         return Query.NONE if value is None else Query.ANY if value == "*" else value
 
     # These two describe the raw images in a filter file that was written for fMRIPrep.
-    return {
-        "segmentation" if key == "seg" else key: translate(value)
-        for key, value in query.items()
-        if key not in ("datatype", "suffix")
-    }
+    wanted = {PYBIDS_NAMES.get(key, key): value for key, value in query.items() if key not in ("datatype", "suffix")}
+    return {key: translate(value) for key, value in wanted.items()}

@@ -12,7 +12,19 @@ DERIVED = ("space", "cohort", "res", "den", "hemi", "echo", "part", "atlas", "se
 # XCP-D's, C-PAC's and HALFpipe's, and those that people coin.
 VARIANTS = ("rec", "proc", "hash", "reg", "filt", "setting", "feature", "variant", "pipeline", "strategy", "scale")
 # Their values are numbers, so leading zeros mean nothing.
-INDICES = ("run", "echo", "chunk", "split", "flip", "inv")
+INDICES = ("run", "echo", "chunk", "split", "flip", "inv", "res", "cohort")
+# Templates by the shorter names that atlas makers give them, in lower case.
+TEMPLATES = {
+    **dict.fromkeys(
+        ("mni152nlin6asym", "mni152nlin6", "mninlin6", "mni6", "fslmni152", "mni152fsl"), "MNI152NLin6Asym"
+    ),
+    **dict.fromkeys(
+        ("mni152nlin2009casym", "mni152nlin2009c", "mni152nlin2009", "mni2009c", "mni2009", "mni1522009c"),
+        "MNI152NLin2009cAsym",
+    ),
+    **dict.fromkeys(("fslr", "fslr32k"), "fsLR"),
+    **dict.fromkeys(("mni", "mni152"), "MNI152"),
+}
 
 
 def entities_of(path: Path | str) -> Entities:
@@ -22,6 +34,11 @@ def entities_of(path: Path | str) -> Entities:
 
 def suffix_of(path: Path) -> str:
     return _parts(path)[-1]
+
+
+def spelled_alike(path: Path) -> tuple[object, ...]:
+    """The same for two names of one file: zero-padded or not, compressed or not, with its entities in any order."""
+    return *sorted(unpadded(entities_of(path)).items()), path.name.rpartition("_")[2].removesuffix(".gz")
 
 
 def stem_of(entities: Mapping[str, str]) -> str:
@@ -45,6 +62,13 @@ def scan_of(entities: Mapping[str, str]) -> str:
 def unpadded(entities: Mapping[str, str]) -> Entities:
     """`run-01` and `run-1` are one run."""
     return {key: str(int(value)) if key in INDICES and value.isdecimal() else value for key, value in entities.items()}
+
+
+def template_of(entities: Mapping[str, str]) -> tuple[str | None, str | None]:
+    """The template's full name, and its cohort. NiBabies writes `MNIInfant+1` for `MNIInfant_cohort-1`."""
+    name, _, cohort = entities.get("space", entities.get("tpl", "")).partition("+")
+    cohort = unpadded({"cohort": entities.get("cohort", cohort)})["cohort"]
+    return TEMPLATES.get(name.casefold(), name) or None, cohort or None
 
 
 def as_label(text: str) -> str:

@@ -1,8 +1,10 @@
 """Reading files so that any failure names the file and the cause."""
 
+import gzip
 import hashlib
 import json
-from collections.abc import Iterator
+import re
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -14,6 +16,8 @@ from bids_brainode.errors import InputError
 from bids_brainode.limits import check_limit
 
 MISSING = ["n/a", "N/A", "NA", "nan", "NaN", ""]
+# XCP-D's multiverse layout appends this to the name of every column.
+HASH = re.compile(r"_hash-[A-Za-z0-9+]+$")
 
 
 @contextmanager
@@ -38,6 +42,15 @@ def checksum(path: Path) -> str:
         return hashlib.file_digest(stream, "sha256").hexdigest()
 
 
+def same_content(paths: Sequence[Path]) -> bool:
+    """Whether the files hold the same bytes, once they are unzipped."""
+    digests = set()
+    for path in paths:
+        with reading(path), gzip.open(path) if path.suffix == ".gz" else path.open("rb") as stream:
+            digests.add(hashlib.file_digest(stream, "sha256").digest())
+    return len(digests) == 1
+
+
 def fingerprint(description: object) -> str:
     """A checksum of anything that JSON can hold."""
     return hashlib.sha256(json.dumps(description, sort_keys=True).encode()).hexdigest()
@@ -51,8 +64,11 @@ def read_json(path: Path) -> dict[str, Any]:
     return content
 
 
-def read_numbers(path: Path) -> pd.DataFrame:
-    """Read a TSV that a program wrote, with a header and a row per volume. `n/a` becomes NaN."""
+def read_numbers(path: Path, *, row_names: bool = False) -> pd.DataFrame:
+    """Read a TSV that a program wrote, with a header and a row per volume. `n/a` becomes NaN.
+
+    With `row_names`, a first column that has no name, as pandas and R write it, is called `unnamed`.
+    """
     with reading(path):
         check_limit("bytes in a table", path.stat().st_size, path)
         header, *rows = path.read_text(encoding="utf-8-sig").rstrip("\n").split("\n")
@@ -60,11 +76,15 @@ def read_numbers(path: Path) -> pd.DataFrame:
     check_limit("volumes", len(rows), path)
     if not rows:
         raise InputError(f"{path} has no rows below its header.")
+    if row_names and not names[0]:
+        names[0] = "unnamed"
+    elif row_names and all(row.count("\t") == len(names) and not row.endswith("\t") for row in rows):
+        names.insert(0, "unnamed")
     if len(set(names)) < len(names) or "" in names:
         raise InputError(f"{path} needs a header row with a different name for each column.")
     values = np.empty((len(rows), len(names)))
     for number, row in enumerate(rows):
-        cells = row.split("\t")
+        cells = row.replace('"', "").split("\t")
         # pandas would pad a short row with NaN, and a cut-off file would pass as missing samples.
         if len(cells) != len(names):
             raise InputError(f"{path}, line {number + 2}: {len(cells)} values under {len(names)} column names.")
@@ -83,4 +103,4 @@ def read_column_names(path: Path) -> list[str]:
 
 
 def _names(header: str) -> list[str]:
-    return [name.strip().strip('"') for name in header.split("\t")]
+    return [HASH.sub("", name.strip().strip('"')) for name in header.split("\t")]

@@ -1,46 +1,61 @@
 """Which of a run's images an atlas may be laid on."""
 
+import re
 from collections.abc import Sequence
 from pathlib import Path
 
 from bids_brainode.io.atlases import Atlas
-from bids_brainode.io.entities import entities_of
+from bids_brainode.io.entities import entities_of, spelled_alike, template_of
 
 # They differ by a few millimetres at most, so one may stand in for the other.
 ADULT_MNI = ("MNI152NLin2009cAsym", "MNI152NLin6Asym")
 
 
-def choose_image(images: Sequence[Path], atlas: Atlas) -> Path | None:
-    """Prefer the atlas's own space, then combined echoes, then the native resolution, then 2 mm."""
-    spaces = _spaces_for(atlas)
+def fitting_images(images: Sequence[Path], atlas: Atlas) -> list[Path]:
+    """The images that the atlas may be laid on, the best first."""
 
     def fits(path: Path) -> bool:
-        entities = entities_of(path)
-        return (
-            path.name.endswith(".dtseries.nii") == atlas.is_cifti
-            and entities.get("space") in spaces
-            and atlas.cohort in (None, entities.get("cohort"))
-        )
+        space, cohort = template_of(entities_of(path))
+        same_kind = path.name.endswith(".dtseries.nii") == atlas.is_cifti
+        return same_kind and space in _spaces_for(atlas) and atlas.cohort in (None, cohort)
 
-    def rank(path: Path) -> tuple[int, bool, bool, bool, bool, str]:
-        entities = entities_of(path)
-        resolution, density = entities.get("res", "native"), entities.get("den", "91k")
-        order = spaces.index(entities["space"])
-        return (
-            order,
-            "echo" in entities,
-            resolution != "native",
-            resolution not in ("2", "02"),
-            density != "91k",
-            path.name,
-        )
+    return sorted(filter(fits, images), key=lambda path: (_rank(path, atlas), path.name))
 
-    return min(filter(fits, images), key=rank, default=None)
+
+def choose_image(images: Sequence[Path], atlas: Atlas) -> Path | None:
+    return next(iter(fitting_images(images, atlas)), None)
+
+
+def rivals_of(image: Path, images: Sequence[Path], atlas: Atlas) -> list[Path]:
+    """The other images that no rule ranks below `image`."""
+    rank = _rank(image, atlas)
+    return [path for path in fitting_images(images, atlas) if path != image and _rank(path, atlas) == rank]
+
+
+def choice_note(image: Path, images: Sequence[Path], atlas: Atlas) -> str | None:
+    """What to record when only the lowest number made `image` the best."""
+    rank = _rank(image, atlas)[:-1]
+    alike = [path for path in fitting_images(images, atlas) if _rank(path, atlas)[:-1] == rank]
+    if others := [path.name for path in alike if spelled_alike(path) != spelled_alike(image)]:
+        return (
+            f"{image.name} was used, for its lower echo, res or den, and not {', '.join(others)}. "
+            "--bids-filter-file can choose another."
+        )
+    return None
+
+
+def _rank(path: Path, atlas: Atlas) -> tuple[int, bool, bool, bool, bool, list[int]]:
+    """Prefer the atlas's own space, then combined echoes, then the native resolution, then 2 mm, then low numbers."""
+    entities = entities_of(path)
+    resolution, density = entities.get("res", "native"), entities.get("den", "91k")
+    order = _spaces_for(atlas).index(template_of(entities)[0] or "")
+    numbers = [int(number) for number in re.findall(r"\d+", f"{entities.get('echo')} {resolution} {density}")]
+    return order, "echo" in entities, resolution != "native", resolution not in ("2", "02"), density != "91k", numbers
 
 
 def space_note(image: Path, atlas: Atlas) -> str | None:
     """What to record when the atlas is not known to be in the image's space."""
-    space = entities_of(image)["space"]
+    space = template_of(entities_of(image))[0]
     if atlas.space is None:
         return f"The atlas {atlas.label} names no template. It was taken to be adult MNI152, and laid on {space}."
     if atlas.space != space:
@@ -49,9 +64,8 @@ def space_note(image: Path, atlas: Atlas) -> str | None:
 
 
 def missing_space(images: Sequence[Path], atlas: Atlas) -> str:
-    present = sorted(
-        {_describe(entities_of(path).get("space", "native"), entities_of(path).get("cohort")) for path in images}
-    )
+    templates = [template_of(entities_of(path)) for path in images]
+    present = sorted({_describe(space or "native", cohort) for space, cohort in templates})
     spaces = [_describe(space, atlas.cohort) for space in _spaces_for(atlas)]
     remedy = "--cifti-output" if atlas.is_cifti else f"--output-spaces {spaces[0]}"
     return (

@@ -1,15 +1,26 @@
 """From the options to the runs of a participant-level job, and the atlas of each."""
 
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+import numpy as np
+
+from bids_brainode.arrays import Floats
 from bids_brainode.errors import InputError, UsageError
 from bids_brainode.io.atlas_cache import load_atlases
 from bids_brainode.io.atlases import Atlas
+from bids_brainode.io.columns import read_columns
+from bids_brainode.io.companions import find_region_table
 from bids_brainode.io.dataset import Dataset, index_files, open_dataset
-from bids_brainode.io.entities import acquisition_of, entities_of
-from bids_brainode.io.files import read_column_names
-from bids_brainode.io.runs import Run, image_runs, is_image, select_files, series_runs
+from bids_brainode.io.entities import entities_of, scan_of, stem_of, without
+from bids_brainode.io.files import read_json
+from bids_brainode.io.folder import SETTINGS_FILE
+from bids_brainode.io.names import group_file
+from bids_brainode.io.places import series_places
+from bids_brainode.io.records import read_record, record_paths
+from bids_brainode.io.runs import Run, image_runs, is_image, select_files, series_labels, series_runs
+from bids_brainode.io.tables import read_table
 from bids_brainode.settings import DEFAULT_ATLAS, DENOISING, Settings, option
 from bids_brainode.workflows.messages import logger
 
@@ -32,28 +43,97 @@ def select(settings: Settings) -> Selection:
     dataset = open_dataset(settings.input_dir)
     files, passing = index_files(dataset, settings)
     selected = select_files(dataset, files, passing, settings)
+    _warn_of_unnumbered_runs(selected)
     if selected[0].suffix != ".tsv":
         _warn_of_lost_images(dataset, files, settings)
-        atlases = load_atlases(settings)
-        return Selection(
-            settings, dataset, image_runs(selected, files, atlases), {atlas.label: atlas for atlas in atlases}
-        )
+        atlases = _load_atlases(settings)
+        runs = image_runs(selected, files, atlases)
+        for place, atlas in enumerate(atlases):
+            if atlas.is_cifti and _stay_unplaced(atlas.label, atlas.coordinates, runs, settings):
+                atlases[place] = replace(atlas, coordinates=np.full_like(atlas.coordinates, np.nan))
+        return Selection(settings, dataset, runs, {atlas.label: atlas for atlas in atlases})
     defaults = {name: getattr(Settings, name) for name in DENOISING}
     if idle := [option(name) for name, default in defaults.items() if getattr(settings, name) != default]:
         logger.warning("Region series count as denoised, so these options are not applied: %s.", ", ".join(idle))
-    labels = {path: entities_of(path).get("atlas") or entities_of(path)["seg"] for path in selected}
-    chosen = [request for request in settings.atlases if request in labels.values()]
-    runs = series_runs([path for path in selected if not chosen or labels[path] in chosen], files)
+    labels = series_labels(selected)
+    # An atlas's own label stands for all of its sizes.
+    known = {path: {label, entities_of(path).get("atlas")} for path, label in labels.items()}
+    chosen = {request for request in settings.atlases if any(request in names for names in known.values())}
+    runs = series_runs({path: label for path, label in labels.items() if not chosen or known[path] & chosen}, files)
     files_given = tuple(request for request in settings.atlases if request not in chosen)
-    return Selection(
-        replace(settings, **defaults), dataset, runs, _series_atlases(runs, replace(settings, atlases=files_given))
-    )
+    columns = _region_names(runs)
+    matched = _series_atlases(columns, replace(settings, atlases=files_given))
+    tables = {}
+    for label in columns.keys() - matched.keys():
+        if table := find_region_table(dataset.root, label):
+            places = series_places(columns[label], table)
+            for note in places.notes:
+                logger.warning("%s", note)
+            if not _stay_unplaced(label, places.coordinates, runs, settings):
+                tables[label] = table
+    runs = [replace(run, region_tables={label: tables[label] for label in run.data if label in tables}) for run in runs]
+    return Selection(replace(settings, **defaults), dataset, runs, matched)
+
+
+def _load_atlases(settings: Settings) -> list[Atlas]:
+    """Regions that OUTPUT or the reference knows only by number stay so, or new people would not fit the others."""
+    in_use = [read_json(path).get("preprocessing", {}).get("atlas_checksum") for path in _references(settings)]
+    for path in (settings.output_dir / SETTINGS_FILE).parent.glob("atlas-*.json"):
+        with suppress(InputError):
+            in_use += read_json(path).values()
+    atlases = load_atlases(settings, in_use)
+    for note in (note for atlas in atlases for note in atlas.notes):
+        logger.warning("%s", note)
+    return atlases
+
+
+def _references(settings: Settings) -> list[Path]:
+    root, places = settings.reference, ("", "*/", "reference/*/", "group/reference/*/")
+    return [path for place in places for path in root.glob(f"{place}reference.json")] if root else []
+
+
+def _stay_unplaced(label: str, coordinates: Floats, runs: list[Run], settings: Settings) -> bool:
+    """Coordinates shape fills and scores, so a table's are not used beside results that were made without them."""
+    if np.isnan(coordinates).all():
+        return False
+    output, again = settings.output_dir, {run.name for run in runs}
+    # A reference keeps no coordinates, but the group results around it do.
+    folders = [path.parent for path in _references(settings) if entities_of(path.parent).get("atlas") == label]
+    tables = [folder.parents[2] / group_file(folder.name, "atlas") for folder in folders if len(folder.parents) > 2]
+    for path in record_paths(output):
+        with suppress(InputError):
+            record = read_record(path) if entities_of(path)["atlas"] == label else None
+            if record and record.status == "usable" and stem_of(record.entities) not in again:
+                tables.append(output / record.file("coverage"))
+                break
+    unplaced = False
+    for table in tables:
+        with suppress(InputError, KeyError):
+            unplaced |= bool(read_table(table)["x"].isna().all())
+    if unplaced:
+        logger.warning(
+            "Earlier results or the reference were made without the coordinates in the table of %s, so these are not "
+            "used now either. To use them, process everyone in one job or into a new OUTPUT, with a new reference.",
+            label,
+        )
+    return unplaced
+
+
+def _warn_of_unnumbered_runs(selected: list[Path]) -> None:
+    names = [entities_of(path) for path in selected]
+    numbered = {scan_of(without(name, ["run"])) for name in names if "run" in name}
+    if both := sorted(numbered & {scan_of(name) for name in names}):
+        logger.warning(
+            "%s: a run with no number lies beside numbered ones, and counts as a scan of its own. If it is a copy or "
+            'a concatenation of them, give --bids-filter-file a file that holds {"bold": {"run": "*"}}.',
+            ", ".join(both),
+        )
 
 
 def _warn_of_lost_images(dataset: Dataset, files: list[Path], settings: Settings) -> None:
     """A crashed fMRIPrep leaves confounds with no image, and an uninstalled DataLad subdataset an empty folder."""
-    imaged = {acquisition_of(path) for path in files if is_image(path)}
-    lost = {acquisition_of(path) for path in files if entities_of(path).get("desc") == "confounds"} - imaged
+    imaged = {scan_of(entities_of(path)) for path in files if is_image(path)}
+    lost = {scan_of(name) for name in map(entities_of, files) if name.get("desc") == "confounds"} - imaged
     if not settings.participant_label:
         known = {name.partition("_")[0] for name in imaged | lost}
         lost |= {folder.name for folder in dataset.root.glob("sub-*/")} - known
@@ -61,16 +141,20 @@ def _warn_of_lost_images(dataset: Dataset, files: list[Path], settings: Settings
         logger.warning("These have no preprocessed BOLD, and are skipped: %s.", ", ".join(sorted(lost)))
 
 
-def _series_atlases(runs: list[Run], settings: Settings) -> dict[str, Atlas]:
+def _region_names(runs: list[Run]) -> dict[str, list[str]]:
     columns: dict[str, list[str]] = {}
     for run in runs:
         for label, path in run.data.items():
             try:
-                columns[label] = columns.get(label) or read_column_names(path)
+                columns[label] = columns.get(label) or list(read_columns(path).regions)
             except InputError:
                 continue  # That run fails by itself, with this message.
+    return columns
+
+
+def _series_atlases(columns: dict[str, list[str]], settings: Settings) -> dict[str, Atlas]:
     matched: dict[str, Atlas] = {}
-    for atlas in load_atlases(settings) if settings.atlases or DEFAULT_ATLAS in columns else []:
+    for atlas in _load_atlases(settings) if columns and (settings.atlases or DEFAULT_ATLAS in columns) else []:
         labels = [label for label, names in columns.items() if atlas.positions_of(label, names) is not None]
         if not labels:
             raise UsageError(

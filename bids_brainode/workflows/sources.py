@@ -11,8 +11,9 @@ from bids_brainode.arrays import Floats, Mask
 from bids_brainode.errors import InputError
 from bids_brainode.io.atlases import Atlas
 from bids_brainode.io.bold import read_header, region_means
-from bids_brainode.io.companions import find_mask, find_table, read_metadata, require_confounds
+from bids_brainode.io.companions import choice_notes, find_mask, find_table, read_metadata, require_confounds
 from bids_brainode.io.confounds import read_confounds
+from bids_brainode.io.places import Places, series_places
 from bids_brainode.io.series import read_motion, read_series, stated_mean_fd
 from bids_brainode.io.spaces import space_note
 from bids_brainode.io.timing import Timing, read_timing
@@ -73,10 +74,10 @@ def image_regions(task: RunTask, kept: Mask) -> dict[str, Regions]:
     spare_core = task.settings.nprocs >= 2 * task.context.workers
     read = region_means(image, mask, atlases, kept, _import_models if spare_core else None)
     for atlas, means in zip(atlases, read, strict=True):
-        notes = [note] if (note := space_note(image, atlas)) else []
+        notes = [*filter(None, [space_note(image, atlas)]), *atlas.notes, *choice_notes(task.run)]
         if mask is None and not atlas.is_cifti:
             notes.append("The run has no brain mask, so every voxel with signal counts as brain.")
-        table = _region_table(list(atlas.names), means.coverage, atlas)
+        table = _region_table(list(atlas.names), means.coverage, _places_in(atlas, atlas.label, list(atlas.names)))
         extracted[atlas.label] = Regions(means.signals, table, _uris(task, image, mask), notes)
     return extracted
 
@@ -85,12 +86,12 @@ def series_input(task: RunTask) -> tuple[Volumes, dict[str, Regions]]:
     """A volume counts as missing if any of the run's atlases has nothing in it."""
     run = task.run
     read = {label: read_series(task.context.dataset, run, path) for label, path in run.data.items()}
-    timing = next(iter(read.values()))[1]
-    if any(not np.array_equal(timing.times, other.times) for _, other in read.values()):
+    timing = next(iter(read.values())).timing
+    if any(not np.array_equal(timing.times, other.timing.times) for other in read.values()):
         raise InputError(f"The series of {run.name} differ between atlases in their number of rows or their timing.")
     count = len(timing.times)
     flags = pd.DataFrame(False, range(count), FLAGS)
-    flags["missing"] = np.any([series.isna().all(axis=1) for series, _ in read.values()], axis=0)
+    flags["missing"] = np.any([series.table.isna().all(axis=1) for series in read.values()], axis=0)
     flags["non_steady_state"] = leading(count, task.settings.dummy_scans or 0)
     sources = _uris(task, *run.data.values(), find_table(run, "outliers"), find_table(run, "motion"))
     volumes = Volumes(
@@ -102,10 +103,12 @@ def series_input(task: RunTask) -> tuple[Volumes, dict[str, Regions]]:
         stated_mean_fd(task.context.dataset, run),
     )
     extracted = {}
-    for label, (series, _) in read.items():
-        coverage = series[volumes.kept].notna().mean().to_numpy()
-        table = _region_table(list(series), coverage, task.atlases.get(label), label)
-        extracted[label] = Regions(series.to_numpy(float), table, _uris(task, run.data[label]), [])
+    for label, series in read.items():
+        names, atlas, described = list(series.table), task.atlases.get(label), run.region_tables.get(label)
+        places = _places_in(atlas, label, names) if atlas else series_places(names, described)
+        table = _region_table(names, series.table[volumes.kept].notna().mean().to_numpy(), places)
+        notes = [*series.notes, *places.notes, *choice_notes(run)]
+        extracted[label] = Regions(series.table.to_numpy(float), table, _uris(task, run.data[label], described), notes)
     return volumes, extracted
 
 
@@ -114,17 +117,18 @@ def _import_models() -> None:
     import_module("bids_brainode.workflows.fill")
 
 
-def _region_table(names: list[str], coverage: Floats, atlas: Atlas | None, label: str = "") -> pd.DataFrame:
-    table = pd.DataFrame({"region": names, "coverage": coverage, "network": None, **dict.fromkeys("xyz", np.nan)})
-    if atlas:
-        positions = atlas.positions_of(label, names)
-        if positions is None:
-            raise InputError(
-                f"The columns of this run's {label} series are not the regions of the atlas {atlas.label}."
-            )
-        table["network"] = [atlas.networks[position] for position in positions]
-        table[["x", "y", "z"]] = atlas.coordinates[positions].round(2)
-    return table
+def _places_in(atlas: Atlas, label: str, names: list[str]) -> Places:
+    positions = atlas.positions_of(label, names)
+    if positions is None:
+        raise InputError(f"The columns of this run's {label} series are not the regions of the atlas {atlas.label}.")
+    networks, sides = (tuple(known[place] for place in positions) for known in (atlas.networks, atlas.hemispheres))
+    return Places(networks, sides, atlas.coordinates[positions], atlas.notes)
+
+
+def _region_table(names: list[str], coverage: Floats, places: Places) -> pd.DataFrame:
+    known = {"network": places.networks, "hemisphere": places.hemispheres}
+    centres = dict(zip("xyz", places.coordinates.round(2).T, strict=True))
+    return pd.DataFrame({"region": names, "coverage": coverage, **known, **centres})
 
 
 def _uris(task: RunTask, *paths: Path | None) -> list[str]:

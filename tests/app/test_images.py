@@ -132,7 +132,7 @@ def test_a_stand_in_space_is_recorded(app, tmp_path):
     add_image(tmp_path / "in")
     atlas = shutil.copy(atlas_option(tmp_path)[1], tmp_path / "tpl-MNI152NLin6Asym_atlas-Other_dseg.nii.gz")
     app(tmp_path / "in", tmp_path / "out", "participant", "--atlases", atlas, reports=True)
-    (note,) = document(tmp_path / "out", "*denoised_timeseries.json")["Notes"]
+    note, _ = document(tmp_path / "out", "*denoised_timeseries.json")["Notes"]
     assert "is in MNI152NLin6Asym" in note and note in (tmp_path / "out" / "sub-01.html").read_text()
 
 

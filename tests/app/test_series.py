@@ -109,11 +109,30 @@ def test_giga_connectomes_series_run_unless_scrubbed(app, tmp_path):
     assert document(tmp_path / "out", "sub-01*_qc.json")["quality"]["mean_fd"] == 0.25
 
 
-def test_a_time_column_is_not_taken_for_a_region(app, tmp_path):
-    add_series(
-        tmp_path / "in", signals=np.column_stack([TR * np.arange(VOLUMES), made_up_series()]), names=["time", *NAMES]
-    )
-    assert "is a time or an index" in app(tmp_path / "in", tmp_path / "out", "participant", code=1)
+def test_a_time_column_restores_deleted_rows_and_is_no_region(app, tmp_path):
+    kept = ~np.isin(np.arange(VOLUMES), [20, 21, 90])
+    signals = np.column_stack([made_up_series(), TR * np.arange(VOLUMES)])
+    add_series(tmp_path / "in", signals=signals[kept], names=[*NAMES, "t"])
+    app(tmp_path / "in", tmp_path / "out", "participant", "--reconstruction", "linear")
+    expected = np.where(kept[:, None], made_up_series(), np.nan)
+    np.testing.assert_allclose(table(tmp_path / "out", "*denoised_timeseries.tsv"), expected, rtol=1e-7)
+    assert "3 volumes were deleted" in " ".join(document(tmp_path / "out", "*_qc.json")["notes"])
+
+
+def test_a_table_of_regions_is_used_unless_earlier_results_lack_it(app, tmp_path):
+    for subject in ("01", "02"):
+        add_series(tmp_path / "in", f"sub-{subject}_task-rest")
+    options = "participant", "--reconstruction", "linear", "--participant-label"
+    app(tmp_path / "in", tmp_path / "earlier", *options, "01")
+    described = pd.DataFrame({"index": range(1, 25), "name": NAMES[::-1], "network": list("AB") * 12})
+    described = described.assign(x=np.arange(24) - 11.5, y=1, z=2)
+    described.to_csv(tmp_path / "in" / "atlas-Toy_dseg.tsv", sep="\t", index=False)
+    assert "not used now either" in app(tmp_path / "in", tmp_path / "earlier", *options, "02")
+    assert table(tmp_path / "earlier", "sub-02*coverage_bold.tsv")["x"].isna().all()
+    app(tmp_path / "in", tmp_path / "out", *options, "02")
+    regions = table(tmp_path / "out", "*coverage_bold.tsv")
+    assert regions.iloc[0, 3:].to_dict() == {"network": "B", "hemisphere": "R", "x": 11.5, "y": 1, "z": 2}
+    assert "atlas-Toy_dseg.tsv" in document(tmp_path / "out", "*_qc.json")["input_checksums"]
 
 
 def test_a_label_selects_among_atlases_and_the_methods_text_keeps_both(app, tmp_path):
@@ -179,7 +198,7 @@ def test_an_atlas_that_only_contains_the_series_names_is_not_theirs(app, tmp_pat
 
 
 def test_a_dot_in_an_entity_is_no_extension(app, tmp_path):
-    add_series(tmp_path / "in", "sub-01_task-rest_acq-1.5T", ending="seg-Toy_desc-denoiseScrubbing.5")
+    add_series(tmp_path / "in", "sub-01_task-rest_acq-1.5T", ending="seg-Toy_desc-smooth4.5")
     app(tmp_path / "in", tmp_path / "out", "participant", reports=True)
     assert document(tmp_path / "out", f"sub-01_task-rest_acq-1.5T_atlas-Toy{FILLED}.json")["RepetitionTime"] == TR
 

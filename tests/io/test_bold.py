@@ -1,3 +1,6 @@
+import gzip
+import tracemalloc
+
 import nibabel as nib
 import numpy as np
 import pytest
@@ -110,3 +113,37 @@ def test_an_impossible_size_is_refused_from_the_header(tmp_path, shape, cause):
     (tmp_path / "bold.nii").write_bytes(header.binaryblock + bytes(4))
     with pytest.raises(InputError, match=cause):
         read_header(tmp_path / "bold.nii")
+
+
+@pytest.mark.parametrize(("baseline", "scale"), [(0, 1), (1000, 1), (1000, 50)], ids=["raw", "demeaned", "z-scored"])
+def test_voxels_next_to_zero_were_not_imaged(tmp_path, atlas, labels, bold, baseline, scale):
+    bold, outside = (bold - baseline) / scale, np.indices(SHAPE)[2] > 2
+    bold[outside] = np.random.default_rng(2).normal(0, 1e-2 / scale, (outside.sum(), len(KEPT)))
+    means = region_means(save(tmp_path / "bold.nii", bold), None, [atlas], KEPT)[0]
+    np.testing.assert_allclose(means.signals[:, 0], bold[(labels == 2) & ~outside].mean(0))
+    np.testing.assert_allclose(means.coverage, [(~outside)[labels == value].mean() for value in (2, 5, 40)])
+
+
+@pytest.mark.parametrize("role", ["bold", "mask", "atlas", "cifti"])
+@pytest.mark.parametrize(
+    ("shape", "offset"), [((464, 464, 464), 544), ((*SHAPE, 30_000), 544), (SHAPE, 2**32), (SHAPE, 2**25)]
+)
+def test_a_header_that_claims_too_much_is_refused_in_little_memory(tmp_path, atlas, bold, role, shape, offset):
+    header = nib.Nifti2Header()
+    header.set_data_shape((*shape, 6)[:4] if role == "bold" else shape)
+    header.set_sform(AFFINE)
+    header["vox_offset"] = offset
+    path, good = tmp_path / ("bad.dtseries.nii" if role == "cifti" else "bad.nii.gz"), save(tmp_path / "b.nii", bold)
+    path.write_bytes((bytes if role == "cifti" else gzip.compress)(header.binaryblock + bytes(4)))
+    readers = {"mask": lambda path: region_means(good, path, [atlas], KEPT), "atlas": read_atlas}
+    tracemalloc.start()
+    with pytest.raises(InputError, match=path.name):
+        readers.get(role, read_header)(path)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 50e6
+
+
+def test_a_mask_of_several_volumes_is_refused(tmp_path, atlas, bold):
+    with pytest.raises(InputError, match=r"mask\.nii has shape"):
+        region_means(save(tmp_path / "b.nii", bold), save(tmp_path / "mask.nii", bold), [atlas], KEPT)

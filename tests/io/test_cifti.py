@@ -68,3 +68,21 @@ def test_published_atlases_fit_91k_grayordinates(shared_data, tmp_path, name, re
     atlas = read_atlas(next((shared_data / "atlases").glob(f"*atlas-{name}_*dlabel.nii")))
     (means,) = region_means(path, None, [atlas], np.ones(2, bool))
     assert means.signals.shape == (2, regions) and (means.signals == 1).all() and means.coverage.min() > 0.5
+
+
+def test_grayordinates_next_to_zero_were_not_imaged(tmp_path):
+    values = np.random.default_rng(0).normal(1000, 5, (9, 40)).astype(np.float32)
+    values[:, 30:] = np.random.default_rng(1).normal(0, 1e-3, (9, 10))
+    path = write_dtseries(tmp_path / "b.dtseries.nii", values, cortex(range(20), "Left") + cortex(range(20), "Right"))
+    (means,) = region_means(path, None, [read_atlas(write_dlabel(tmp_path))], np.ones(9, bool))
+    assert means.coverage.tolist() == [1, 0, 0, 1, 0.75]
+    np.testing.assert_allclose(means.signals[:, 4], values[:, 24:30].mean(1), rtol=1e-6)
+
+
+def test_a_header_whose_xml_claims_more_grayordinates_is_refused(tmp_path):
+    path = write_dlabel(tmp_path)
+    path.write_bytes(
+        path.read_bytes().replace(b'IndexOffset="20" IndexCount="20"', b'IndexCount="2000000000"'.ljust(32))
+    )
+    with pytest.raises(InputError, match="grayordinates, and the limit"):
+        read_atlas(path)

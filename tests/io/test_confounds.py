@@ -55,3 +55,19 @@ def test_own_columns_take_wildcards_and_must_exist(tmp_path):
     for name in ("pulse", "aroma_*"):
         with pytest.raises(InputError, match="has no column"):
             confounds.regressors("simple", [name], kept)
+
+
+def test_an_empty_column_is_refused_with_a_remedy(tmp_path):
+    table = confounds_table(50, 2, 1, np.random.default_rng(0)).assign(csf=np.nan, std_dvars=np.nan)
+    with pytest.raises(InputError, match=r"only n/a under csf\..*--confound-columns"):
+        Confounds(tmp_path, table).regressors("simple", (), np.ones(50, bool))
+    with pytest.raises(InputError, match=r"in every row.*--dvars-threshold 0"):
+        Confounds(tmp_path, table).trace("std_dvars")
+
+
+def test_the_remedy_for_compcor_on_an_early_fmriprep_works(tmp_path):
+    table = confounds_table(50, 2, 1, np.random.default_rng(0)).filter(regex="^(trans|rot)_.$").assign(a_comp_cor_00=1)
+    confounds, kept = Confounds(tmp_path / "regressors.tsv", table), np.ones(50, bool)
+    with pytest.raises(InputError, match=r"fMRIPrep 1\.2 and 1\.3") as refusal:
+        confounds.regressors("compcor", (), kept)
+    assert list(confounds.regressors("simple", str(refusal.value).split("'")[1::2], kept)) == list(table)

@@ -1,0 +1,88 @@
+"""Only signal becomes a region of a table of series, and only adjacent rows are adjacent."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from bids_brainode.errors import InputError
+from bids_brainode.io.dataset import open_dataset
+from bids_brainode.io.runs import Run
+from bids_brainode.io.series import read_series
+from tests.studies import NAMES, TR, VOLUMES, add_series, describe, made_up_series
+
+ROWS = np.arange(VOLUMES)
+WHOLE = pd.DataFrame(made_up_series(), columns=NAMES)
+DELETED = [5, 40, 41]
+
+
+@pytest.fixture
+def read(tmp_path):
+    def run(table, ending="atlas-Toy", tool="other", beside=None, **options):
+        describe(tmp_path, tool)
+        path = add_series(tmp_path, ending=ending)
+        table.to_csv(path, sep="\t", na_rep="n/a", **({"index": False} | options))
+        for suffix, other in (beside or {}).items():
+            other.to_csv(path.with_name(f"sub-01_task-rest_{suffix}.tsv"), sep="\t", index=False)
+        return read_series(open_dataset(tmp_path), Run({"Toy": path}, tuple(path.parent.iterdir())), path).table
+
+    return run
+
+
+def assert_restored(table, deleted):
+    pd.testing.assert_frame_equal(table, WHOLE.drop(deleted).reindex(ROWS))
+
+
+@pytest.mark.parametrize("deleted", [[], DELETED])
+@pytest.mark.parametrize(
+    ("place", "name", "clock"),
+    [(0, "time", TR * ROWS + 1), (24, "Zeit", 1000 * TR * ROWS), (7, "n", ROWS + 1), (3, "min", (ROWS / 30).round(3))],
+)
+def test_a_clock_in_any_place_restores_the_gaps(read, place, name, clock, deleted):
+    table = WHOLE.copy()
+    table.insert(place, name, clock)
+    assert_restored(read(table.drop(deleted)), deleted)
+
+
+@pytest.mark.parametrize("header", [{}, {"index_label": False, "quoting": 2}], ids=["pandas", "R"])
+def test_unnamed_row_numbers_restore_the_gaps(read, header):
+    assert_restored(read(WHOLE.drop(DELETED).rename(index=str), index=True, **header), DELETED)
+
+
+@pytest.mark.parametrize("name", ["Background", "???", "global_signal", "trans_x_power2", "FramewiseDisplacement"])
+def test_background_and_confounds_are_left_out(read, name):
+    assert_restored(read(WHOLE.assign(**{name: made_up_series(1)[:, 0], "run": 1})), [])
+
+
+@pytest.mark.parametrize(
+    ("name", "values"),
+    [("a", ROWS % 80), ("a", -ROWS), ("a", ROWS % 9 == 0), ("a", ROWS**1.5), ("time", 0.8 * ROWS), ("run", ROWS // 80)],
+)
+def test_other_columns_that_are_no_signal_are_refused(read, name, values):
+    with pytest.raises(InputError, match=f"The column {name} "):
+        read(WHOLE.assign(**{name: values * 1.0}))
+
+
+def test_a_region_that_is_next_to_zero_is_empty(read):
+    table = read(WHOLE.assign(region03=1e-5 * WHOLE["region03"], region04=0.05 * WHOLE["region04"]))
+    assert list(table.columns[table.isna().any()]) == ["region03"]
+
+
+def test_series_that_are_named_scrubbed_must_show_their_gaps(read):
+    ending = "atlas-Schaefer20187Networks_desc-100Parcels7NetworksScrubbing.5+gsr"
+    with pytest.raises(InputError, match="name says that it was scrubbed"):
+        read(WHOLE, ending, "giga_connectome")
+    assert_restored(read(WHOLE.drop(DELETED).reindex(ROWS), ending), DELETED)
+    assert_restored(read(WHOLE, "atlas-Toy_desc-unscrubbed"), [])
+
+
+def test_xcp_d_without_censoring_needs_a_row_for_each_volume(read):
+    motion = {"motion": pd.DataFrame({"framewise_displacement": ROWS / 1000})}
+    assert_restored(read(WHOLE, tool="xcp_d", beside=motion), [])
+    with pytest.raises(InputError, match="157 rows"):
+        read(WHOLE.drop(DELETED), tool="xcp_d", beside=motion)
+
+
+def test_xcp_ds_multiverse_hash_is_no_part_of_a_columns_name(read):
+    outliers = pd.DataFrame({"framewise_displacement_hash-0a+1b": np.isin(ROWS, DELETED).astype(int)})
+    table = WHOLE.drop(DELETED).add_suffix("_hash-0a+1b")
+    assert_restored(read(table, "hash-0a+1b_seg-Toy", "xcp_d", {"hash-0a+1b_outliers": outliers}), DELETED)
