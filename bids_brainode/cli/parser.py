@@ -55,7 +55,12 @@ def build_parser() -> Parser:
         metavar="N",
         type=_dummy_scans,
     )
-    add("--min-time", "exclude a person with less time kept over the runs of a task and session", metavar="SECONDS", type=AMOUNT)
+    add(
+        "--min-time",
+        "exclude a person with less time kept over the runs of a task and session",
+        metavar="SECONDS",
+        type=AMOUNT,
+    )
     add("--max-censored", "exclude a run with a larger share flagged", metavar="SHARE", type=SHARE)
     add("--min-dof", "exclude a run with fewer degrees of freedom left in the pass band", metavar="N", type=AMOUNT)
     add("--min-coverage", "a region with a smaller share of its voxels is n/a", metavar="SHARE", type=SHARE)

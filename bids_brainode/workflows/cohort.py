@@ -18,9 +18,9 @@ from bids_brainode.io.participants import (
 )
 from bids_brainode.io.records import Record
 from bids_brainode.io.sheets import column_name
-from bids_brainode.normative.people import Person
+from bids_brainode.normative.covariates import Person
 from bids_brainode.settings import Settings
-from bids_brainode.signal.scan import Scan
+from bids_brainode.timeseries import TimeSeries
 from bids_brainode.workflows.covariates import DEFAULT_COVARIATES, from_table, with_motion
 from bids_brainode.workflows.tasks import Covariates
 
@@ -44,7 +44,7 @@ class Cohort:
     def scored(self) -> list[str]:
         return [label for label in self.values if label not in self.reasons]
 
-    def person(self, label: str, load_scans: Callable[[], Sequence[Scan]]) -> Person:
+    def person(self, label: str, load_scans: Callable[[], Sequence[TimeSeries]]) -> Person:
         values = self.values[label]
         covariates = {name: values[name] for name in self.covariates}
         site = str(values["site"]) if "site" in values else None

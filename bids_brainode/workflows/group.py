@@ -18,12 +18,11 @@ from bids_brainode.io.names import own_uri
 from bids_brainode.io.participants import find_participants_file
 from bids_brainode.io.provenance import Job, write_provenance
 from bids_brainode.io.records import Record, as_pooled, read_records, usable_by_person
-from bids_brainode.io.stored import common_regions, read_scans
+from bids_brainode.io.stored import common_regions, read_runs
 from bids_brainode.io.summaries import Summary, publish_analysis, read_summaries, retire_analyses
 from bids_brainode.io.tables import read_table
 from bids_brainode.learning.devices import choose_device, with_cpu_fallback
-from bids_brainode.normative.folds import fold_of
-from bids_brainode.normative.reference import Reference, load_reference
+from bids_brainode.normative.reference import Reference, fold_of, load_reference
 from bids_brainode.normative.study import FEWEST_CONTROLS, StudyResult, analyse_study
 from bids_brainode.settings import MODELS, Settings
 from bids_brainode.workflows.analyses import check_alike, possible_analyses, select_analyses
@@ -199,8 +198,7 @@ def _analyse(settings: Settings, analysis: Analysis, stage: Path, device: torch.
 def _fit(settings: Settings, analysis: Analysis, regions: Sequence[str], device: torch.device) -> StudyResult:
     cohort = analysis.cohort
     people = [
-        cohort.person(label, partial(read_scans, settings.output_dir, analysis.usable[label]))
-        for label in cohort.scored
+        cohort.person(label, partial(read_runs, settings.output_dir, analysis.usable[label])) for label in cohort.scored
     ]
     return analyse_study(
         people,
