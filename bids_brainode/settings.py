@@ -60,7 +60,7 @@ class Settings:
 
     participants_file: Path | None = None
     group_column: str | None = None
-    control_label: str = "control"
+    control_label: str | None = None
     covariates: tuple[str, ...] | None = None
     reference: Path | None = None
 

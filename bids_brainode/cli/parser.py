@@ -55,7 +55,12 @@ def build_parser() -> Parser:
         metavar="N",
         type=_dummy_scans,
     )
-    add("--min-time", "exclude a person with less time kept over the runs of a task and session", metavar="SECONDS", type=AMOUNT)
+    add(
+        "--min-time",
+        "exclude a person with less time kept over the runs of a task and session",
+        metavar="SECONDS",
+        type=AMOUNT,
+    )
     add("--max-censored", "exclude a run with a larger share flagged", metavar="SHARE", type=SHARE)
     add("--min-dof", "exclude a run with fewer degrees of freedom left in the pass band", metavar="N", type=AMOUNT)
     add("--min-coverage", "a region with a smaller share of its voxels is n/a", metavar="SHARE", type=SHARE)
@@ -74,11 +79,13 @@ def build_parser() -> Parser:
         metavar="FILE",
         type=absolute,
     )
-    add("--group-column", "its column of group labels (group)", metavar="NAME")
-    add("--control-label", "the controls' label in that column", metavar="LABEL")
+    add(
+        "--group-column", "its column of group labels, or none (group, diagnosis, DX_GROUP or the like)", metavar="NAME"
+    )
+    add("--control-label", "the controls' label in that column (control, HC, TD, CN or the like)", metavar="LABEL")
     add(
         "--covariates",
-        "columns to adjust for, or none (whichever of site, age, sex, mean_fd exist)",
+        "columns to adjust for besides the acquisition, or none (whichever of site, age, sex, mean_fd exist)",
         metavar="NAME",
         nargs="*",
     )

@@ -44,8 +44,8 @@ def build_parser() -> Parser:
         metavar="FILE",
         help="table of groups (the participants.tsv of each output's input)",
     )
-    add("--group-column", metavar="NAME", help="its column of group labels (group)")
-    add("--control-label", default="control", metavar="LABEL", help="the controls' label in that column (control)")
+    add("--group-column", metavar="NAME", help="its column of group labels, or none (as at the group level)")
+    add("--control-label", metavar="LABEL", help="the controls' label in that column (as at the group level)")
     add_computing(parser)
     return parser
 

@@ -1,49 +1,35 @@
 """Groups and covariates, from `participants.tsv` and each person's `sessions.tsv`."""
 
-import math
 import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from functools import cache
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
-from bids_brainode.errors import InputError
+from bids_brainode.errors import InputError, UsageError
+from bids_brainode.io.cells import Cell, Key, Row, categories, cells_of, covariate_values
 from bids_brainode.io.dataset import derivative_root
-from bids_brainode.io.sheets import Sheet, read_sheet
+from bids_brainode.io.files import read_json
+from bids_brainode.io.sheets import SAVE_AS_TEXT, Sheet, column_name, read_sheet
+from bids_brainode.io.vocabulary import (
+    COVARIATE_NAMES,
+    NO_GROUPS,
+    Grouping,
+    covariate_column,
+    find_grouping,
+    listed,
+    per_year,
+)
+from bids_brainode.normative.people import level_key
 from bids_brainode.settings import Settings
 
-ID_COLUMNS = ("participant_id", "participant", "subject_id", "subject", "sub")
+ID_COLUMNS = ("participant_id", "participant", "subject_id", "subject", "sub", "sub_id", "scandir_id", "ptid")
 SESSION_COLUMNS = ("session_id", "session")
-CATEGORIES, NUMBERS = ("site", "sex"), ("age", "mean_fd")
-SEXES = {"male": "m", "female": "f"}
-# The first are never data. The second are taken for codes only far from a column's other values.
-MISSING_CODES, LIKELY_MISSING_CODES = (-999, -9999), (-9, -99, 999, 9999, 99999)
+NO_TABLE = "No participants.tsv was found: give --participants-file."
 
-
-@dataclass(frozen=True)
-class Cell:
-    """A value as typed, and where it stands."""
-
-    text: str
-    place: str
-    decimal_comma: bool = False
-
-    @property
-    def number(self) -> float | None:
-        try:
-            number = float(self.text.replace(",", ".") if self.decimal_comma else self.text)
-        except ValueError:
-            return None
-        return number if math.isfinite(number) and "_" not in self.text else None
-
-    @property
-    def category(self) -> str:
-        """`Control` and `control` are one category, and so are `1` and `1.0`."""
-        return " ".join(self.text.casefold().split()) if self.number is None else f"{self.number:.15g}"
-
-
-Row = dict[str, Cell]
+# A participant's label and their session's.
+Visit = tuple[str, str | None]
 Matcher = Callable[[Collection[str]], dict[str, Row]]
 
 
@@ -51,92 +37,168 @@ def find_participants_file(settings: Settings) -> Path | None:
     """The file that was named, or the first one in the derivatives, the raw dataset around them, or OUTPUT."""
     if settings.participants_file:
         return settings.participants_file
-    tables = (folder / "participants.tsv" for folder in _folders(settings))
-    return next((table for table in tables if table.exists() or table.is_symlink()), None)
-
-
-def read_people(settings: Settings, labels: Mapping[str | None, Collection[str]]) -> dict[str, Row]:
-    """The row of each participant that the table lists, if there is one. `labels` holds each session's people."""
-    path = find_participants_file(settings)
-    if path is None:
-        return {}
-    sheet = read_sheet(path, ID_COLUMNS)
-    rows = list(_rows(sheet, ID_COLUMNS, "sub"))
-    positions: dict[str | None, list[int]] = defaultdict(list)
-    for position, (_, row) in enumerate(rows):
-        positions[_session_of(row)].append(position)
-
-    # Where sessions are named by date there is one per person, so those that have the same rows share the work.
-    @cache
-    def matcher(*sessions: str | None) -> Matcher:
-        chosen = sorted(position for session in sessions for position in positions[session])
-        return _matcher(sheet, ID_COLUMNS, "sub", [rows[position] for position in chosen])
-
-    people = {}
-    for session, own in labels.items():
-        named = [name for name in (None, _loose(session)) if name in positions] if session else positions
-        for label, row in matcher(*named)(own).items():
-            people[label] = _in_session(row, label, session, [path.parent, *_folders(settings)]) if session else row
-    return people
-
-
-def all_rows(settings: Settings, session: str | None = None) -> list[tuple[str, Row]]:
-    """The table's labels and rows, whether or not they have data. Without `session`, those of every session."""
-    path = find_participants_file(settings)
-    rows = _rows(read_sheet(path, ID_COLUMNS), ID_COLUMNS, "sub") if path else ()
-    return [(label, row) for label, row in rows if not session or _session_of(row) in (None, _loose(session))]
-
-
-def others_listed(settings: Settings, labels: Collection[str], session: str | None) -> dict[str, Row]:
-    """The people that the table lists for one session, but that are not among `labels`."""
-    known = set(map(_loose, labels))
-    return {label: row for label, row in all_rows(settings, session) if _loose(label) not in known}
-
-
-def covariate_values(rows: Mapping[str, Row], column: str) -> dict[str, float | str]:
-    """One column by participant: numbers if it is mostly numbers, else categories. Blanks are left out."""
-    cells = {label: row[column] for label, row in rows.items() if column in row}
-    numbers = {label: number for label, cell in cells.items() if (number := cell.number) is not None}
-    # "1,5" and "89+" count as numbers here, so that they are refused and never become categories.
-    numeric = sum(bool(re.fullmatch(r"[-+<>]?[\d.,]+[+%]?", cell.text)) for cell in cells.values())
-    if column in CATEGORIES or (column not in NUMBERS and max(numeric, len(numbers)) <= len(cells) / 2):
-        _refuse_codes(column, cells, {*MISSING_CODES, -99, *(LIKELY_MISSING_CODES if column == "sex" else ())})
-        synonyms = SEXES if column == "sex" else {}
-        return {label: synonyms.get(cell.category, cell.category) for label, cell in cells.items()}
-    for label, cell in cells.items():
-        if label not in numbers:
-            raise InputError(
-                f"{cell.place}: {column} is {cell.text!r}. Write a plain number with a decimal point, or n/a."
+    if table := _first_file(_folders(settings), "participants.tsv"):
+        return table
+    for path in (path for folder in _folders(settings) for path in sorted(folder.glob("[Pp][Aa]*"))):
+        if found := re.fullmatch(r"participants?(\.[ct]sv)?\.(?:[ct]sv|txt|(xls[xm]?|ods|numbers))", path.name.lower()):
+            remedy = (
+                f"{SAVE_AS_TEXT}, as participants.tsv" if found[2] else "Rename it, or give it as --participants-file"
             )
-    _refuse_codes(column, cells, _codes_among(column, set(numbers.values())))
-    return dict(numbers)
+            raise InputError(f"There is no participants.tsv, and {path} is not read in its place. {remedy}.")
+    return None
 
 
-def group_labels(rows: Mapping[str, Row], column: str) -> dict[str, str]:
-    """Each participant's group, in the spelling that the table uses most for it."""
-    cells = {label: row[column] for label, row in rows.items() if column in row}
-    _refuse_codes(column, cells, {*MISSING_CODES, -99})
-    spellings: dict[str, Counter[str]] = defaultdict(Counter)
-    for cell in cells.values():
-        spellings[cell.category][cell.text if cell.number is None else cell.category] += 1
-    return {label: spellings[cell.category].most_common(1)[0][0] for label, cell in cells.items()}
+class Participants:
+    """The participants table, read once. It is empty if there is none.
 
+    The columns that are recognised as site, age and sex go by those names too, and `sources` has their own. Doubt
+    about one is an error if it is `wanted`, as by default they all are.
+    """
 
-def _codes_among(column: str, values: set[float]) -> set[float]:
-    if column in NUMBERS:
-        return {value for value in values if value < 0 or value in LIKELY_MISSING_CODES}
-    plain = values - {*MISSING_CODES, *LIKELY_MISSING_CODES}
-    low, high = min(plain, default=-math.inf), max(plain, default=math.inf)
-    reach = 2 * (high - low)
-    return {*MISSING_CODES, *(code for code in LIKELY_MISSING_CODES if not low - reach <= code <= high + reach)}
+    def __init__(self, settings: Settings, wanted: Collection[str] | None = None) -> None:
+        self.path, self._settings = find_participants_file(settings), settings
+        self._named = [column_name(name) for name in settings.covariates or ()]
+        self._wanted = COVARIATE_NAMES if wanted is None else wanted
+        self._sheet = read_sheet(self.path, ID_COLUMNS) if self.path else None
+        self._rows = list(_rows(self._sheet, ID_COLUMNS, "sub")) if self._sheet else []
+        self.columns = [name for name in (self._sheet.columns if self._sheet else ()) if name not in ID_COLUMNS]
+        self.sources = self._recognise(self._rows, self.path) if self.path else {}
+        self._positions: dict[str | None, list[int]] = defaultdict(list)
+        for position, (_, row) in enumerate(self._rows):
+            self._positions[_session_of(row)].append(position)
+        self._matchers: dict[tuple[str | None, ...], Matcher] = {}
+        self._dictionary: dict[str, Any] | None = None
 
+    def rows_of(self, visits: Iterable[Visit]) -> dict[Visit, Row]:
+        """The row of each visit that the table lists."""
+        labels: dict[str | None, set[str]] = defaultdict(set)
+        for label, session in visits:
+            labels[session].add(label)
+        rows = {session: self._session_rows(own, session) for session, own in labels.items()}
+        return {(label, session): own[label] for session, own in rows.items() for label in sorted(own)}
 
-def _refuse_codes(column: str, cells: Mapping[str, Cell], codes: Collection[float]) -> None:
-    for cell in cells.values():
-        if cell.number in codes:
-            raise InputError(
-                f"{cell.place}: {column} is {cell.text}, which looks like a code for a missing value. Write n/a."
+    def _session_rows(self, labels: Collection[str], session: str | None) -> dict[str, Row]:
+        if self._sheet is None:
+            return {}
+        # Where sessions are named by date there is one per person, so those that have the same rows share the work.
+        own = (None, _loose(session)) if session else self._positions
+        named = tuple(name for name in own if name in self._positions)
+        if named not in self._matchers:
+            chosen = [self._rows[position] for position in sorted(n for name in named for n in self._positions[name])]
+            self._matchers[named] = _matcher(self._sheet, ID_COLUMNS, "sub", chosen)
+        rows = self._matchers[named](labels)
+        folders = [self._sheet.path.parent, *_folders(self._settings)]
+        for label in rows if session else ():
+            if session and (path := _first_file(folders, f"sub-{label}/sub-{label}_sessions.tsv")):
+                rows[label] = self._in_session(rows[label], session, path)
+        return rows
+
+    def others(self, labels: Collection[str], session: str | None) -> dict[str, Row]:
+        """The people that the table lists for one session, or without one for any, but that are not among `labels`."""
+        known = set(map(_loose, labels))
+        return {
+            label: row
+            for label, row in self._rows
+            if _loose(label) not in known and (not session or _session_of(row) in (None, _loose(session)))
+        }
+
+    def covariates(self, rows: Mapping[Key, Row], names: Collection[str]) -> dict[Key, dict[str, float | str]]:
+        """The values in each of `rows`. Those that the table leaves blank are absent."""
+        columns = {}
+        for name in names:
+            cells = cells_of(rows, column := column_name(name))
+            large = column == "age" and any((cell.age or 0) > 100 for cell in cells.values())
+            unit = str(self._described(self.sources.get("age", "age")).get("Units", "")) if large else ""
+            columns[name] = covariate_values(cells, column, self._column(column), years=per_year(unit.lower()) == 1)
+        return {key: {name: values[key] for name, values in columns.items() if key in values} for key in rows}
+
+    def groups(self, rows: Mapping[Key, Row]) -> tuple[Grouping, dict[Key, str]]:
+        """How the table is divided, and the group in each of `rows` that has one.
+
+        The whole table counts, so that a task or session which only patients had does not make them the controls.
+        """
+        column, control = self._settings.group_column, self._settings.control_label
+        everyone = [*(row for _, row in self._rows), *rows.values()]
+        if self.path is None and column and column_name(column) != "none":
+            raise UsageError(f"--group-column {column} has no values. {NO_TABLE}")
+        grouping = find_grouping(everyone, column, control, self._levels, self.path) if self.path else Grouping()
+        if grouping.column is None:
+            if control is not None:
+                raise UsageError(
+                    f"--control-label {control} needs a group column: name one with --group-column. {self.contents}"
+                )
+            return grouping, {}
+        cells = cells_of(rows, grouping.column)
+        groups = categories(
+            cells, grouping.column, [row[grouping.column] for row in everyone if grouping.column in row]
+        )
+        # A diagnosis is often left blank for the controls, and the patients would then be the only group.
+        divided = len(grouping.labels) > 1 or len(cells) < len(rows)
+        if grouping.control is None and (control is not None or divided) and not self._settings.reference:
+            lack = f"No one is in the group {control!r}" if control else "It is unclear who the controls are"
+            raise UsageError(
+                f"{lack}. The groups are {listed(grouping.labels)}, in the column {grouping.column}"
+                f"{', and some people have none' * (len(cells) < len(rows))}. "
+                f"Name the controls with --control-label, or give {NO_GROUPS}."
             )
+        return grouping, groups
+
+    @property
+    def contents(self) -> str:
+        return f"{self.path} has: {listed(self.columns, 40) or 'no other column'}." if self.path else NO_TABLE
+
+    def _column(self, name: str) -> list[Cell]:
+        return [row[name] for _, row in self._rows if name in row]
+
+    def _recognise(self, rows: Sequence[tuple[str, Row]], path: Path) -> dict[str, str]:
+        """Put the site, age and sex into `rows` under those names, and return the columns that they came from."""
+        sources = {}
+        for role in COVARIATE_NAMES:
+            column, rival = covariate_column(role, [row for _, row in rows], self._named)
+            if rival and role in self._wanted:
+                raise UsageError(
+                    f"{path}: {column} and {rival} could each be the {role}, and they differ. "
+                    "Name the right one, with your other covariates, in --covariates."
+                )
+            if column and not rival:
+                sources[role] = column
+        for role, column in sources.items():
+            unit = per_year(column) if role == "age" else 1
+            for _, row in rows:
+                if column in row:
+                    row[role] = replace(row[column], per_year=unit)
+                else:
+                    row.pop(role, None)
+        return sources
+
+    def _in_session(self, row: Row, session: str, path: Path) -> Row:
+        """`row`, with what the person's `sessions.tsv` says of `session`."""
+        sheet = read_sheet(path, SESSION_COLUMNS)
+        visits = list(_rows(sheet, SESSION_COLUMNS, "ses"))
+        if "age" in self._recognise(visits, path):
+            # An age that is unknown for this session is not the first session's.
+            row = {name: cell for name, cell in row.items() if name != "age"}
+        return row | _matcher(sheet, SESSION_COLUMNS, "ses", visits)([session]).get(session, {})
+
+    def _described(self, column: str) -> dict[str, Any]:
+        """The column's entry in participants.json, which is opened only if the table leaves a question."""
+        if self._dictionary is None:
+            sidecar = self.path.with_suffix(".json") if self.path else None
+            entries = read_json(sidecar) if sidecar and sidecar.exists() else {}
+            self._dictionary = {column_name(name): entry for name, entry in entries.items() if isinstance(entry, dict)}
+        return dict(self._dictionary.get(column, {}))
+
+    def _levels(self, column: str) -> dict[str, str]:
+        levels = self._described(column).get("Levels")
+        return {
+            level_key(label): str(meaning.get("Description", "") if isinstance(meaning, dict) else meaning)
+            for label, meaning in (levels.items() if isinstance(levels, dict) else ())
+        }
+
+
+def _first_file(folders: Iterable[Path], name: str) -> Path | None:
+    paths = (folder / name for folder in folders)
+    return next((path for path in paths if path.exists() or path.is_symlink()), None)
 
 
 def _folders(settings: Settings) -> list[Path]:
@@ -144,20 +206,6 @@ def _folders(settings: Settings) -> list[Path]:
     raw = [parent.parent for parent in root.parents[:2] if parent.name == "derivatives"]
     # The raw dataset's table is the one that people keep up to date, so INPUT comes first.
     return [settings.input_dir, root, *raw, settings.output_dir]
-
-
-def _in_session(row: Row, label: str, session: str, folders: Sequence[Path]) -> Row:
-    """`row`, with what the person's `sessions.tsv` says of `session`."""
-    tables = (folder / f"sub-{label}" / f"sub-{label}_sessions.tsv" for folder in folders)
-    table = next((table for table in tables if table.exists() or table.is_symlink()), None)
-    if table is None:
-        return row
-    sheet = read_sheet(table, SESSION_COLUMNS)
-    if any("age" in cells for cells in sheet.rows.values()):
-        # An age that is unknown for this session is not the first session's.
-        row = {name: cell for name, cell in row.items() if name != "age"}
-    match = _matcher(sheet, SESSION_COLUMNS, "ses", _rows(sheet, SESSION_COLUMNS, "ses"))
-    return row | match([session]).get(session, {})
 
 
 def _session_of(row: Row) -> str | None:
@@ -170,38 +218,42 @@ def _rows(sheet: Sheet, keys: Sequence[str], prefix: str) -> Iterator[tuple[str,
     for line, texts in sheet.rows.items():
         if key in texts:
             place = f"{sheet.path}, line {line}"
-            row = {name: Cell(text, place, sheet.delimiter == ";") for name, text in texts.items()}
+            row = {name: Cell(text, place, sheet.delimiter == ";") for name, text in texts.items() if name}
             yield _bare(texts[key], prefix), row
 
 
 def _listed(rows: Iterable[tuple[str, Row]], key: str) -> dict[str, Row]:
-    listed: dict[str, Row] = {}
+    people: dict[str, Row] = {}
     for label, whole in rows:
         row = {name: cell for name, cell in whole.items() if name != key}
-        first = listed.setdefault(label, row)
-        if {name: cell.category for name, cell in first.items()} != {name: cell.category for name, cell in row.items()}:
+        first = people.setdefault(label, row)
+        if first is not row and _meaning(first) != _meaning(row):
             raise InputError(f"{whole[key].place}: {whole[key].text} is listed a second time, with other values.")
-    return listed
+    return people
+
+
+def _meaning(row: Row) -> dict[str, float | str]:
+    return {name: cell.category if cell.number is None else cell.number for name, cell in row.items()}
 
 
 def _matcher(sheet: Sheet, keys: Sequence[str], prefix: str, rows: Iterable[tuple[str, Row]]) -> Matcher:
     """A function that finds each label's row: spelled exactly, or else alike but for case and leading zeros."""
-    listed = _listed(rows, next(key for key in keys if key in sheet.columns))
+    people = _listed(rows, next(key for key in keys if key in sheet.columns))
     alike: dict[str, list[str]] = defaultdict(list)
-    for name in listed:
+    for name in people:
         alike[_loose(name)].append(name)
 
     def match(labels: Collection[str]) -> dict[str, Row]:
         rivals = Counter(map(_loose, labels))
         matched = {}
         for label in labels:
-            candidates = [label] if label in listed else [name for name in alike[_loose(label)] if name not in labels]
-            if len(candidates) > 1 or (candidates and label not in listed and rivals[_loose(label)] > 1):
+            candidates = [label] if label in people else [name for name in alike[_loose(label)] if name not in labels]
+            if len(candidates) > 1 or (candidates and label not in people and rivals[_loose(label)] > 1):
                 raise InputError(
                     f"{sheet.path}: it is unclear whether {' or '.join(candidates)} means {prefix}-{label}."
                 )
             if candidates:
-                matched[label] = listed[candidates[0]]
+                matched[label] = people[candidates[0]]
         return matched
 
     return match

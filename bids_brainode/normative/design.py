@@ -1,13 +1,14 @@
 """Turn covariates and amounts of data into the rows of a regression."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
 
 from bids_brainode.arrays import Floats
 from bids_brainode.errors import InputError
-from bids_brainode.normative.people import MOTION, SITE, Person
+from bids_brainode.normative.people import ACQUISITION, BOTH, MOTION, SITE, Person, level_key
 from bids_brainode.normative.recording import Amount
 
 INTERCEPT = "(intercept)"
@@ -29,11 +30,17 @@ class Design:
         The centre and unit of each continuous covariate.
     levels
         The values of each category. Each has a column, because priors, not a baseline, identify the effects.
+    spelled
+        False in format 1, whose levels are in lower case, with `1.10` as `1.1`.
+    absorbed
+        Levels of the acquisition that came with an added site, whose own column stands for them.
     """
 
     usual_amount: Sequence[float]
     numbers: Mapping[str, Sequence[float]]
     levels: Mapping[str, Sequence[str]]
+    spelled: bool = False
+    absorbed: Sequence[str] = ()
 
     @property
     def categories(self) -> list[str]:
@@ -45,6 +52,16 @@ class Design:
         """The term to which each column belongs."""
         return [INTERCEPT, *AMOUNTS, *sorted(self.numbers), *(n for n in self.categories for _ in self.levels[n])]
 
+    def find(self, name: str, value: str) -> str | None:
+        """The level of a category that `value` is a spelling of."""
+        if value in self.levels[name]:
+            return value
+        keys = {level_key(value, name)}
+        if not self.spelled:
+            with suppress(ValueError):
+                keys.add(f"{float(value):.15g}" if "_" not in value else value)
+        return next((level for level in self.levels[name] if level_key(level, name) in keys), None)
+
     def row(self, person: Person, amount: Amount) -> Floats:
         amounts = (amount_terms(amount) - self.usual_amount) / AMOUNT_UNITS
         return np.concatenate([[1], amounts, self.covariate_terms(person)])
@@ -53,15 +70,20 @@ class Design:
         """Also refuses a person whom this design cannot describe."""
         terms = [(_number(person, name) - centre) / unit for name, (centre, unit) in sorted(self.numbers.items())]
         for name in self.categories:
-            value, known = level_of(person, name), self.levels[name]
-            if value not in known:
+            values, known = levels_of(person, name), self.levels[name]
+            found = [self.find(name, value) for value in values]
+            for value, level in zip(values, found, strict=True):
+                if level is not None or (name in ACQUISITION and value in self.absorbed):
+                    continue
                 remedy = "Code it as the reference does."
                 if name == SITE:
                     remedy = "Run the group level with --reference on a study with controls from this site."
+                if name in ACQUISITION:
+                    remedy = "Fit a reference on controls who were scanned so, or add them to it as a new site."
                 raise InputError(
                     f"{person.name} has {name} {value!r}, but the reference knows only {', '.join(known)}. {remedy}"
                 )
-            terms += [float(value == level) for level in known]
+            terms += [found.count(level) / len(found) for level in known]
         return terms
 
 
@@ -74,7 +96,7 @@ def fit_design(people: Sequence[Person]) -> Design:
     numbers, levels = {}, {}
     for name in sorted({name for person in people for name in person.covariates}):
         if name == SITE or any(isinstance(person.covariates.get(name), str) for person in people):
-            levels[name] = sorted({level_of(person, name) for person in people})
+            levels[name] = sorted({level for person in people for level in levels_of(person, name)})
             # Such a category explains nothing, and would put identifiers into the reference.
             if len(levels[name]) == len(people) > MOST_UNSHARED_LEVELS:
                 raise InputError(
@@ -83,12 +105,17 @@ def fit_design(people: Sequence[Person]) -> Design:
         else:
             values = np.sort([_number(person, name) for person in people])
             numbers[name] = [float(values.mean()), float(values.std()) if np.ptp(values) else 1.0]
-    return Design([0.0] * len(AMOUNTS), numbers, levels)
+    return Design([0.0] * len(AMOUNTS), numbers, levels, spelled=True)
 
 
 def level_of(person: Person, name: str) -> str:
     value = _value(person, name)
     return value if isinstance(value, str) else f"{value:.15g}"
+
+
+def levels_of(person: Person, name: str) -> list[str]:
+    """Someone with runs of two kinds counts half towards each, so that either run can also be scored alone."""
+    return level_of(person, name).split(BOTH) if name in ACQUISITION else [level_of(person, name)]
 
 
 def _value(person: Person, name: str) -> float | str:

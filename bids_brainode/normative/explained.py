@@ -10,9 +10,9 @@ from scipy.stats import f as f_distribution
 from bids_brainode.arrays import Floats
 from bids_brainode.normative.contrasts import TINY, residualise
 from bids_brainode.normative.design import AMOUNTS
-from bids_brainode.normative.people import MOTION, SITE
+from bids_brainode.normative.people import ACQUISITION, MOTION, SITE
 
-SOURCES = {"site": [SITE], "motion": [MOTION], "amount of data": list(AMOUNTS)}
+SOURCES = {"site": [SITE], "acquisition": list(ACQUISITION), "motion": [MOTION], "amount of data": list(AMOUNTS)}
 EXPLAINED_COLUMNS = ["source", "before", "after", "p", "regions"]
 
 

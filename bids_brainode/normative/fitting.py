@@ -10,10 +10,10 @@ import torch
 from bids_brainode.arrays import Integers
 from bids_brainode.errors import InputError
 from bids_brainode.normative.calibration import adjust, calibrate_site, fit_calibration, pool_nulls
-from bids_brainode.normative.design import amount_terms, fit_design, level_of
+from bids_brainode.normative.design import amount_terms, fit_design, level_of, levels_of
 from bids_brainode.normative.detector import Detector, Findings, fit_detector
 from bids_brainode.normative.folds import FOLDS, choose_salt, fold_of
-from bids_brainode.normative.people import SITE, Person
+from bids_brainode.normative.people import ACQUISITION, SITE, Person
 from bids_brainode.normative.recording import Recording, pool_scans
 from bids_brainode.normative.reference import Fold, Reference
 from bids_brainode.normative.scoring import examine
@@ -86,7 +86,9 @@ def add_sites(
     if not reference.sites:
         return reference, {}
     found: dict[str, Findings] = {}
-    for site in sorted({level_of(person, SITE) for person in people} - {*reference.sites}):
+    for site in sorted({level_of(person, SITE) for person in people}):
+        if reference.design.find(SITE, site) is not None:
+            continue
         local = sorted((person for person in controls if level_of(person, SITE) == site), key=lambda p: p.name)
         folds = np.array([fold_of(person.name, reference.salt, len(reference.folds)) for person in local])
         if not local:
@@ -94,7 +96,10 @@ def add_sites(
                 f"The site {site!r} is new to the reference, which knows {', '.join(reference.sites)}. "
                 "Add controls from that site to calibrate it, or leave its people out."
             )
-        design = replace(reference.design, levels={**reference.design.levels, SITE: [*reference.sites, site]})
+        old = reference.design
+        scanned = {level for name in ACQUISITION if name in old.levels for p in local for level in levels_of(p, name)}
+        levels = {**old.levels, SITE: [*reference.sites, site]}
+        design = replace(old, levels=levels, absorbed=sorted({*old.absorbed, *scanned}))
         found |= {person.name: examine(reference.fold_for(person.name).detector, person) for person in local}
         rows = np.array([design.row(person, found[person.name].amount) for person in local])
         findings = [found[person.name] for person in local]

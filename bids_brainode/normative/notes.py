@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
+from bids_brainode.normative.people import SITE
 from bids_brainode.normative.reference import Reference
 from bids_brainode.normative.scoring import FEWEST_CONTROLS_FOR_P
 
@@ -26,7 +27,7 @@ def calibration_notes(reference: Reference, participants: pd.DataFrame, given: R
             notes.append("Site is no covariate, so a person's z and p may reflect it. Contrasts are still within site.")
         local = local.iloc[:0]
     if given is not None:
-        local = local.drop(list(given.sites), errors="ignore")
+        local = local.drop([site for site in local.index if given.design.find(SITE, site) is not None])
         notes += _notes_on_given(given, participants, local)
     if scarce := _with_counts(local[local < FEW_LOCAL_CONTROLS]):
         notes.append(f"These sites have few controls or none, so their null is wider and less sure: {scarce}.")

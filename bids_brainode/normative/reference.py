@@ -19,7 +19,7 @@ from bids_brainode.normative.detector import Detector
 from bids_brainode.normative.folds import fold_of
 from bids_brainode.normative.people import SITE
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 DESCRIPTION, ARRAYS = "reference.json", "reference.safetensors"
 
 

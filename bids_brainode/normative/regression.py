@@ -12,10 +12,11 @@ from scipy.linalg import block_diag
 
 from bids_brainode.arrays import Floats
 from bids_brainode.normative.design import INTERCEPT
-from bids_brainode.normative.people import SITE
+from bids_brainode.normative.people import ACQUISITION, SITE
 
 # First guesses at the variance of an effect, as a share of the residual variance, worth this many observed effects.
 SITE_VARIANCE, OTHER_VARIANCE, GUESS_WEIGHT = 0.1, 0.03, 3.0
+LIKE_SITE = [SITE, *ACQUISITION]
 # The prior variance of each effect on the log variance.
 SPREAD_VARIANCE = 0.04
 # The variance of one output leans on that of all, as if from this many more controls.
@@ -66,7 +67,7 @@ def fit_regression(rows: Floats, terms: Sequence[str], values: Floats, least_uns
     centres = overall + np.nansum(values - overall, 0) / (seen.sum(0) + 1)
     filled = np.where(seen, values, centres) - overall
     weights, uncertainty, site_variance = _fit_means(rows, np.array(terms), filled)
-    unseen = (np.array(terms) == SITE) & ~rows.any(0)
+    unseen = np.isin(terms, LIKE_SITE) & ~rows.any(0)
     uncertainty[unseen, unseen] = uncertainty[unseen, unseen].clip(min=least_unseen)
     leverage = ((rows @ uncertainty) * rows).sum(1, keepdims=True)
     squares = seen * (filled - rows @ weights) ** 2 / (1 - leverage)
@@ -84,7 +85,7 @@ def fit_regression(rows: Floats, terms: Sequence[str], values: Floats, least_uns
 
 def _fit_means(rows: Floats, terms: np.ndarray, values: Floats) -> tuple[Floats, Floats, float]:
     """Ridge regression, with each term's prior variance chosen by MacKay's evidence updates."""
-    guess = np.where(terms == SITE, SITE_VARIANCE, OTHER_VARIANCE)
+    guess = np.where(np.isin(terms, LIKE_SITE), SITE_VARIANCE, OTHER_VARIANCE)
     guess[terms == INTERCEPT] = 1.0
     same_term = (terms[:, None] == terms).astype(float)
     gram, moments, total = rows.T @ rows, rows.T @ values, np.square(values).sum()

@@ -96,7 +96,8 @@ def analyse_study(
         hyperedges += [(person.name, *edge) for edge in scores.hyperedges.itertuples(index=False)]
     participants = participants_table(people, control_label, amounts, overall)
     rows = np.array([reference.design.row(person, amount) for person, amount in zip(people, amounts, strict=True)])
-    contrasts, refusals = contrast_groups(participants, rows, regional[..., 0], regions, seed)
+    described = participants.assign(acquisition=[person.acquisition for person in people])
+    contrasts, refusals = contrast_groups(described, rows, regional[..., 0], regions, seed)
     groups = indicators(participants.group.factorize()[0])
     return StudyResult(
         participants,

@@ -10,6 +10,7 @@ import pandas as pd
 
 from bids_brainode.io.summaries import Summary
 from bids_brainode.io.tables import read_table
+from bids_brainode.normative.people import ACQUISITION
 from bids_brainode.reports.drawing import BLUE, GREEN, INK, ORANGE, PURPLE, SKY, VERMILION
 from bids_brainode.reports.tables import ALPHA
 
@@ -43,6 +44,13 @@ class Analysis:
         table = scores.merge(self.people[["participant_id", "site", "mean_fd"]], on="participant_id")
         # Rounding error must not pass for a difference between people.
         return table.assign(minutes_kept=table["seconds_kept"] / 60, share_filled=table["share_filled"].round(6))
+
+    @cached_property
+    def acquisition(self) -> pd.Series:
+        """How each of `scored` was scanned, such as `acq-mb8`. It is empty if they were all scanned alike."""
+        labels = self.people.set_index("participant_id").filter(list(ACQUISITION)).loc[self.scored["participant_id"]]
+        differing = labels.loc[:, labels.nunique() > 1].to_numpy(str)
+        return pd.Series([" with ".join(own) for own in differing if len(own)], dtype=str)
 
     @cached_property
     def region_scores(self) -> pd.DataFrame:

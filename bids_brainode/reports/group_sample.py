@@ -60,9 +60,11 @@ def motion_balance(analysis: Analysis) -> Panel:
 
 def site_balance(analysis: Analysis) -> Panel:
     people = analysis.scored
-    if people["site"].isna().all():
+    sites, scanned = people["site"].dropna(), analysis.acquisition
+    if sites.empty and scanned.empty:
         return Panel(finding="The participants table names no sites.")
-    counts = pd.crosstab(people["site"].fillna("n/a"), people["group"])[list(analysis.colours)]
+    blocks = pd.concat([sites, scanned]).groupby(level=0).agg(", ".join).reindex(people.index)
+    counts = pd.crosstab(blocks.fillna("n/a").rename("block"), people["group"])[list(analysis.colours)]
     figure, (ax,) = canvas(1 + 0.22 * len(counts))
     ends = counts.cumsum(axis=1)
     bars = [
@@ -73,7 +75,17 @@ def site_balance(analysis: Analysis) -> Panel:
     ax.set(xlabel="People", ylabel="Site", ylim=(len(counts) - 0.4, -0.6))
     ax.xaxis.set_major_locator(MaxNLocator(integer=True))
     figure.legend([own[0] for own in bars], map(short, counts), loc="outside upper right", ncols=4)
-    bare = (~people.groupby("site")["control"].any()).sum()
+    bare = (~people["control"].groupby(blocks).any()).sum()
+    if not scanned.empty:
+        ax.set_ylabel("Acquisition" if sites.empty else "Site and acquisition")
+        sizes = people.assign(acquisition=scanned).groupby(["site", "acquisition", "group"], dropna=False).size()
+        return Panel(
+            "People were not all scanned or preprocessed alike. Each bar is one way of doing so at one site, split by "
+            "group. Groups are compared within bars, so a bar with one colour adds little to a contrast.",
+            figure,
+            [tabulate(sizes.reset_index(name="people"))],
+            finding=f"{counted(scanned.nunique(), 'acquisition')}. Bars without controls: {bare} of {len(counts)}.",
+        )
     return Panel(
         "Each bar is a site, split by group. Groups are compared within sites, so a site with one colour adds little "
         "to a contrast.",

@@ -15,6 +15,7 @@ COLUMNS: dict[str, tuple[str, str | None]] = {
     "participant_id": ("Person", None),
     "group": ("Group", None),
     "site": ("Site", None),
+    "acquisition": ("Acquisition", None),
     "run": ("Run", None),
     "status": ("Status", None),
     "reason": ("Reason", None),

@@ -1,36 +1,34 @@
 """Who takes part in a group analysis, in which group and with which covariates, and why the others do not."""
 
-from collections import defaultdict
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import pandas as pd
 
 from bids_brainode.errors import InputError, UsageError
-from bids_brainode.io.participants import (
-    Cell,
-    Row,
-    all_rows,
-    find_participants_file,
-    group_labels,
-    others_listed,
-    read_people,
-)
+from bids_brainode.io.cells import Row
+from bids_brainode.io.participants import SESSION_COLUMNS, Participants
 from bids_brainode.io.records import Record
 from bids_brainode.io.sheets import column_name
-from bids_brainode.normative.people import Person
+from bids_brainode.io.vocabulary import COVARIATE_NAMES, Grouping, listed
+from bids_brainode.normative.people import ACQUISITION, Person
 from bids_brainode.settings import Settings
 from bids_brainode.signal.scan import Scan
-from bids_brainode.workflows.covariates import DEFAULT_COVARIATES, from_table, with_motion
+from bids_brainode.workflows.covariates import DEFAULT_COVARIATES, acquisition, age_notes, differences, with_motion
 from bids_brainode.workflows.tasks import Covariates
 
 NO_GROUP = "all"
 NO_RESULTS = "in the participants table, but has no participant-level results"
+NOT_LISTED = "not in the participants table"
 
 
 @dataclass(frozen=True)
 class Cohort:
-    """The mappings are by participant label. Those with no entry in `reasons` are scored."""
+    """The mappings are by participant label. Those with no entry in `reasons` are scored.
+
+    `unlisted` have runs but no row in the table. `differing` names what differs in the scored people's acquisitions.
+    """
 
     groups: dict[str, str]
     values: dict[str, Covariates]
@@ -39,6 +37,7 @@ class Cohort:
     control_label: str | None
     notes: list[str] = field(default_factory=list)
     unlisted: set[str] = field(default_factory=set)
+    differing: list[str] = field(default_factory=list)
 
     @property
     def scored(self) -> list[str]:
@@ -48,12 +47,13 @@ class Cohort:
         values = self.values[label]
         covariates = {name: values[name] for name in self.covariates}
         site = str(values["site"]) if "site" in values else None
-        return Person(f"sub-{label}", self.groups[label], covariates, load_scans, site)
+        scanned = " with ".join(str(values[name]) for name in self.differing)
+        return Person(f"sub-{label}", self.groups[label], covariates, load_scans, site, scanned)
 
     def as_table(self) -> pd.DataFrame:
         rows = [
             {"participant_id": f"sub-{label}", "group": self.groups.get(label)}
-            | {name: values.get(name) for name in dict.fromkeys([*self.covariates, "site", "mean_fd"])}
+            | {name: values.get(name) for name in dict.fromkeys([*self.covariates, "site", "mean_fd", *self.differing])}
             | {"included": int(label not in self.reasons), "reason": self.reasons.get(label)}
             for label, values in self.values.items()
         ]
@@ -64,82 +64,123 @@ def assemble(
     settings: Settings, records: Sequence[Record], usable: Mapping[str, list[Record]], required: Sequence[str] | None
 ) -> Cohort:
     """`records` are one analysis's. `required` are a reference's covariates, which outrank the options."""
-    labels = sorted({record.label for record in records})
-    sessions = {record.label: record.entities.get("ses") for record in records}
-    rows = _read_table(settings, sessions)
-    session = records[0].entities.get("ses") if len(set(sessions.values())) == 1 else None
-    others = {} if settings.participant_label else others_listed(settings, labels, session)
-    group_column = column_name(settings.group_column or "group")
-    asked = (
-        list(required) if required is not None else settings.covariates and list(map(column_name, settings.covariates))
-    )
-    if group_column in (asked or []):
-        raise UsageError("The group column cannot be a covariate too: that would remove the very difference sought.")
-    listed = from_table(rows, DEFAULT_COVARIATES if asked is None else [*asked, "site"])
-    values = {label: listed.get(label, {}) for label in labels}
-    values |= {label: with_motion(values[label], runs) for label, runs in usable.items()}
+    sessions = dict(sorted({record.label: record.entities.get("ses") for record in records}.items()))
+    table, rows = _read_table(settings, sessions, required)
+    unlisted = set(sessions) - set(rows) if table.path else set()
+    usable = {label: runs for label, runs in usable.items() if label not in unlisted}
+    visits = {session for label, session in sessions.items() if label not in unlisted}
+    others = {} if settings.participant_label else table.others(sessions, visits.pop() if len(visits) == 1 else None)
+    grouping, groups = table.groups(rows | others)
+    if grouping.column is None:
+        groups = {label: NO_GROUP for label in sessions if label not in unlisted}
+
+    asked = _asked(settings, table, grouping) if required is None else [n for n in required if n not in ACQUISITION]
+    given = table.covariates(rows, DEFAULT_COVARIATES if asked is None else [*asked, "site"])
+    values = {label: given.get(label, {}) for label in sessions}
+    scanned = {label: acquisition(runs) for label, runs in usable.items()}
+    values |= {label: with_motion(values[label], runs) | scanned[label] for label, runs in usable.items()}
     present = {name for label in usable for name in values[label]}
     if usable and (absent := [name for name in asked or [] if name not in present]):
-        raise InputError(f"The covariate {', '.join(absent)} has no values. {_columns(settings, rows)}")
-    covariates = [name for name in DEFAULT_COVARIATES if name in present] if asked is None else list(asked)
-    groups = group_labels(rows | others, group_column)
-    if settings.group_column and not groups:
-        raise UsageError(f"--group-column {settings.group_column} has no values. {_columns(settings, rows)}")
-    # The whole table counts, so that a task or session which only patients had does not make them the controls.
-    elsewhere = [row[group_column].text for _, row in all_rows(settings) if group_column in row]
-    groups = groups or dict.fromkeys([] if elsewhere else labels, NO_GROUP)
+        raise InputError(f"The covariate {', '.join(absent)} has no values. {table.contents}")
+    covariates = [name for name in DEFAULT_COVARIATES if name in present] if asked is None else asked
+
     reasons = {}
-    for label in labels:
+    for label in sessions:
         lacking = ["group"] * (label not in groups) + [name for name in covariates if name not in values[label]]
-        if label not in usable:
+        if label in unlisted:
+            reasons[label] = NOT_LISTED
+        elif label not in usable:
             verdicts = {f"{record.status}: {record.reason}" for record in records if record.label == label}
             reasons[label] = f"no usable run ({'; '.join(sorted(verdicts))})"
         elif lacking:
-            reasons[label] = f"no value for {', '.join(lacking)}" if label in rows else "not in the participants table"
-    control_label = _control_label(settings, [*groups.values(), *elsewhere])
-    controls = [label for label in labels if groups.get(label) == control_label and label not in reasons]
+            reasons[label] = f"no value for {', '.join(lacking)}"
+    control_label = grouping.control if len(grouping.labels) > 1 else None
+    if settings.reference:
+        # A reference brings its own controls, and a group of patients must never recalibrate it.
+        control_label = grouping.control or settings.control_label or "control"
+    controls = [label for label in usable if label not in reasons and control_label in (None, groups[label])]
     if control_label and not controls and not settings.reference:
-        reasons = dict.fromkeys(labels, "none of the controls can be scored") | reasons
+        reasons = dict.fromkeys(sessions, "none of the controls can be scored") | reasons
+
+    differing, remarks = differences({label: own for label, own in scanned.items() if label not in reasons})
+    if required is not None:
+        covariates = list(required)
+    elif asked != []:
+        covariates = list(dict.fromkeys([*covariates, *differing]))
+    for name, labels in differing.items():
+        values |= {label: values[label] | {name: text} for label, text in labels.items()}
+        remarks.append(_acquisition_note(name, labels, controls, adjusted=name in covariates))
     for label in others:
         values[label], reasons[label] = {}, NO_RESULTS
-    unlisted = set(labels) - set(rows) if rows else set()
-    return Cohort(groups, values, reasons, covariates, control_label, [], unlisted)
+    notes = [
+        *_table_notes(settings, table, grouping, covariates),
+        *age_notes(rows.values() if "age" in covariates else ()),
+    ]
+    return Cohort(groups, values, reasons, covariates, control_label, notes + remarks, unlisted, list(differing))
 
 
-def _read_table(settings: Settings, sessions: Mapping[str, str | None]) -> dict[str, Row]:
-    """Each participant's row for their session."""
-    path = find_participants_file(settings)
-    if path is None and not settings.input_dir.is_dir():
+def _read_table(
+    settings: Settings, sessions: Mapping[str, str | None], required: Sequence[str] | None
+) -> tuple[Participants, dict[str, Row]]:
+    """The table, and each participant's row for their session."""
+    named = settings.covariates if required is None else required
+    table = Participants(settings, None if named is None else ["site", *map(column_name, named)])
+    if table.path is None and not settings.input_dir.is_dir():
         raise InputError(
             f"The input folder {settings.input_dir} does not exist, so its participants.tsv cannot be read. "
             "Give --participants-file, or any existing folder as INPUT to analyse without groups."
         )
-    labels: dict[str | None, list[str]] = defaultdict(list)
-    for label, session in sessions.items():
-        labels[session].append(label)
-    rows = read_people(settings, labels)
-    if path and not rows:
+    rows = {label: row for (label, _), row in table.rows_of(sessions.items()).items()}
+    if table.path and not rows:
         label, session = min(sessions.items())
         remedy = f" in ses-{session}. Add their rows, or choose other sessions with --session-label" * bool(session)
-        raise InputError(f"{path} lists none of these participants, such as sub-{label}{remedy}.")
-    return dict(sorted(rows.items()))
+        raise InputError(f"{table.path} lists none of these participants, such as sub-{label}{remedy}.")
+    return table, dict(sorted(rows.items()))
 
 
-def _control_label(settings: Settings, spellings: Sequence[str]) -> str | None:
-    """The first spelling of `--control-label`; None if there is one group, and so nothing to compare it with."""
-    groups = {Cell(spelling, "").category: spelling for spelling in reversed(spellings)}
-    found = groups.get(Cell(settings.control_label, "").category)
-    if settings.reference:
-        # A reference brings its own controls, and a group of patients must never recalibrate it.
-        return found or settings.control_label
-    if len(groups) > 1 and found is None:
-        raise UsageError(
-            f"No one is in the group {settings.control_label!r}. The groups are "
-            f"{', '.join(sorted(groups.values()))}. Name the controls with --control-label."
+def _asked(settings: Settings, table: Participants, grouping: Grouping) -> list[str] | None:
+    """`--covariates`, by the names that the outputs give them."""
+    if settings.covariates is None:
+        return None
+    names = {key: name for name, key in ACQUISITION.items() if key not in table.columns}
+    names |= {column: role for role, column in table.sources.items()}
+    asked = list(dict.fromkeys(names.get(name, name) for name in map(column_name, settings.covariates)))
+    if any(table.sources.get(name, name) == grouping.column for name in asked):
+        raise UsageError("The group column cannot be a covariate too: that would remove the very difference sought.")
+    if "group" in asked:
+        raise UsageError("The outputs keep the name group for the groups. Rename that column to use it as a covariate.")
+    return asked
+
+
+def _table_notes(settings: Settings, table: Participants, grouping: Grouping, covariates: Sequence[str]) -> list[str]:
+    """What was used and what was not."""
+    notes = []
+    if table.path:
+        used = {"group": grouping.column} | {name: table.sources.get(name, name) for name in ["site", *covariates]}
+        used = {name: column for name, column in used.items() if column in table.columns}
+        named = [name if name == column else f"{column} as {name}" for name, column in used.items()]
+        idle = [name for name in table.columns if name not in (*used.values(), *SESSION_COLUMNS)]
+        notes.append(
+            f"Columns of {table.path.name} that are used: {', '.join(named) or 'none'}."
+            + f" Not used: {listed(idle)}." * bool(idle)
+            + f" The controls are those labelled {grouping.control}." * bool(grouping.control)
         )
-    return found if len(groups) > 1 else None
+    if grouping.control is None:
+        cause = "No group column is used" if table.path else "No participants table was found"
+        if grouping.column:
+            cause = f"None of the groups ({listed(grouping.labels)}) is taken for the controls"
+        outcome = (
+            "nobody counts as a local control" if settings.reference else "everyone, patient or not, is in the norm"
+        )
+        notes.append(f"{cause}, so {outcome}.")
+    lacking = [name for name in COVARIATE_NAMES if name not in covariates]
+    if lacking and settings.covariates is None and not settings.reference:
+        notes.append(f"Not adjusted for, because no column was found: {', '.join(lacking)}.")
+    return notes
 
 
-def _columns(settings: Settings, rows: Mapping[str, Row]) -> str:
-    path, columns = find_participants_file(settings), sorted({name for row in rows.values() for name in row})
-    return f"{path} has: {', '.join(columns)}." if path else "No participants.tsv was found: give --participants-file."
+def _acquisition_note(name: str, labels: Mapping[str, str], controls: Sequence[str], *, adjusted: bool) -> str:
+    people, among_controls = Counter(labels.values()), Counter(labels.get(label) for label in controls)
+    counts = [f"{text} ({count}, of them controls: {among_controls[text]})" for text, count in sorted(people.items())]
+    scores = "This is adjusted for" if adjusted else "This is no covariate, so a person's z and p may reflect it"
+    return f"People differ in {ACQUISITION[name]}: {listed(counts)}. {scores}. Contrasts compare like with like."

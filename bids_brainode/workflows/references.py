@@ -1,17 +1,19 @@
 """Finding the saved reference that belongs to a task, session and atlas."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from bids_brainode.errors import InputError
 from bids_brainode.io.entities import entities_of, stem_of
 from bids_brainode.io.files import checksum, fingerprint, read_column_names
-from bids_brainode.io.participants import read_people
-from bids_brainode.normative.reference import check_compatible, load_reference
-from bids_brainode.workflows.covariates import from_table
-from bids_brainode.workflows.tasks import Norms, RunTask, preprocessing_of
+from bids_brainode.io.participants import Participants, Visit
+from bids_brainode.normative.people import ACQUISITION
+from bids_brainode.normative.reference import Reference, check_compatible, load_reference
+from bids_brainode.workflows.covariates import age_notes
+from bids_brainode.workflows.messages import logger
+from bids_brainode.workflows.tasks import Covariates, Norms, RunTask, preprocessing_of
 
 FILES = ("reference.json", "reference.safetensors")
 
@@ -49,18 +51,35 @@ def with_norms(tasks: Sequence[RunTask], root: Path) -> list[RunTask]:
         for label in task.run.data:
             analyses[stem_of(entities | {"atlas": label}), label].append(number)
     norms: list[dict[str, Norms]] = [{} for _ in tasks]
+    folders = {analysis: find_reference(root, analysis) for analysis, _ in analyses}
+    # Where sessions are named by date there is an analysis per person, and all have the same reference.
+    references = {folder: load_reference(folder) for folder in set(folders.values())}
+    digests = {folder: reference_checksum(folder) for folder in references}
+    covariates = _covariates(tasks, references)
     for (analysis, label), numbers in analyses.items():
-        first, folder = tasks[numbers[0]], find_reference(root, analysis)
-        reference, atlas = load_reference(folder), first.atlases.get(label)
+        first, folder = tasks[numbers[0]], folders[analysis]
+        reference, atlas = references[folder], first.atlases.get(label)
         names = list(atlas.names) if atlas and not first.run.is_series else read_column_names(first.run.data[label])
         # Whether series were filtered shows only once they are read, and is checked again then.
         record = replace(
             first.blank_record(label), quality={"prefiltered": reference.preprocessing.get("prefiltered", False)}
         )
         check_compatible(reference, names, preprocessing_of([record]))
-        rows = read_people(first.settings, {first.run.entities.get("ses"): {tasks[number].label for number in numbers}})
-        covariates = from_table(rows, reference.covariates)
-        digest = reference_checksum(folder)
         for number in numbers:
-            norms[number][label] = Norms(folder, digest, covariates.get(tasks[number].label, {}))
+            own = covariates.get((tasks[number].label, tasks[number].run.entities.get("ses")), {})
+            needed = {name: value for name, value in own.items() if name in reference.covariates}
+            norms[number][label] = Norms(folder, digests[folder], needed)
     return [replace(task, norms=own) for task, own in zip(tasks, norms, strict=True)]
+
+
+def _covariates(tasks: Sequence[RunTask], references: Mapping[Path, Reference]) -> dict[Visit, Covariates]:
+    """What the participants table says of everything that any of the references needs."""
+    names = sorted({name for reference in references.values() for name in reference.covariates} - {*ACQUISITION})
+    table = Participants(tasks[0].settings, names)
+    rows = table.rows_of((task.label, task.run.entities.get("ses")) for task in tasks)
+    covariates = table.covariates(rows, names)
+    if table.sources:
+        logger.info("The participants table gives %s.", ", ".join(f"{r} ({c})" for r, c in table.sources.items()))
+    for note in age_notes(rows.values()) if "age" in names else ():
+        logger.warning("%s", note)
+    return covariates

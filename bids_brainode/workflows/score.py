@@ -19,7 +19,7 @@ from bids_brainode.io.tables import write_table
 from bids_brainode.normative.people import Person
 from bids_brainode.normative.reference import Reference, check_compatible, load_reference
 from bids_brainode.normative.scoring import FEWEST_CONTROLS_FOR_P, PersonScores, score_person
-from bids_brainode.workflows.covariates import with_motion
+from bids_brainode.workflows.covariates import acquisition, with_motion
 from bids_brainode.workflows.models import with_model
 from bids_brainode.workflows.tasks import Draft, Norms, preprocessing_of
 
@@ -54,7 +54,7 @@ def against_reference(output: Path, records: Sequence[Record], norms: Norms) -> 
     first, reference = records[0], _reference(norms.folder, norms.checksum)
     names = list(read_regions(output, first)["region"])
     check_compatible(reference, names, preprocessing_of(records))
-    covariates = with_motion(norms.covariates, records)
+    covariates = with_motion(norms.covariates, records) | acquisition(records)
     if missing := [name for name in reference.covariates if name not in covariates]:
         raise InputError(
             f"The reference needs {', '.join(missing)}, which the participants table lacks for sub-{first.label}."

@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib import import_module
 from pathlib import Path
 
@@ -11,9 +11,8 @@ import numpy as np
 from bids_brainode.atomic import write_text
 from bids_brainode.errors import InputError, UsageError
 from bids_brainode.io.files import fingerprint
-from bids_brainode.io.participants import Cell, group_labels, read_people
+from bids_brainode.io.participants import Participants
 from bids_brainode.io.records import Record, read_records
-from bids_brainode.io.sheets import column_name
 from bids_brainode.io.stored import read_scan
 from bids_brainode.learning.devices import choose_device, with_cpu_fallback
 from bids_brainode.learning.loop import Schedule
@@ -39,7 +38,7 @@ class Training:
     patience: int
     participants_file: Path | None
     group_column: str | None
-    control_label: str
+    control_label: str | None
     device: str
     random_seed: int
 
@@ -99,25 +98,31 @@ def _scans(options: Training, outputs: Sequence[Path]) -> list[Scan]:
 
 
 def _controls(options: Training, output: Path, records: Sequence[Record]) -> list[Record]:
-    source, column = Path(records[0].input_dir or output), options.group_column or "group"
+    source = Path(records[0].input_dir or output)
     if options.participants_file is None and not source.is_dir():
         raise InputError(
             f"The input of {output}, {source}, is not here to say who the controls are. Give --participants-file."
         )
     where = Settings(source, output, participants_file=options.participants_file)
-    groups: dict[tuple[str | None, str], str] = {}
-    for session in {record.entities.get("ses") for record in records}:
-        rows = read_people(where, {session: {record.label for record in records}})
-        groups |= {(session, label): group for label, group in group_labels(rows, column_name(column)).items()}
-    if not groups and not options.group_column:
+    table = Participants(replace(where, group_column=options.group_column, control_label=options.control_label), ())
+    rows = table.rows_of((record.label, record.entities.get("ses")) for record in records)
+    if table.path:
+        # Someone whose row was deleted may have withdrawn.
+        records = [record for record in records if (record.label, record.entities.get("ses")) in rows]
+    if not records:
+        raise InputError(f"{table.path} lists none of the people in {output}.")
+    grouping, groups = table.groups(rows)
+    if grouping.column is None:
         logger.warning("No table gives groups for %s, so everyone in it counts as a control.", output)
         return list(records)
-    wanted = Cell(options.control_label, "").category
-    controls = {person for person, group in groups.items() if Cell(group, "").category == wanted}
+    controls = {visit for visit, group in groups.items() if group == grouping.control}
     if not controls:
-        present = ", ".join(sorted(set(groups.values()))) or "none"
-        raise UsageError(f"No one in {output} has {column} {options.control_label!r}. The labels are: {present}.")
-    return [record for record in records if (record.entities.get("ses"), record.label) in controls]
+        raise UsageError(
+            f"No one in {output} is known to be a control. Their labels in the column {grouping.column} are: "
+            f"{', '.join(sorted(set(groups.values()))) or 'none'}. Name the controls with --control-label."
+        )
+    logger.info("The controls of %s have %s in the column %s.", output, grouping.control, grouping.column)
+    return [record for record in records if (record.label, record.entities.get("ses")) in controls]
 
 
 def _split(options: Training, scans: list[Scan], validation: list[Scan]) -> tuple[list[Scan], list[Scan]]:

@@ -1,0 +1,199 @@
+"""Which columns of a participants table hold the group, site, age and sex, and which label is the controls'."""
+
+import re
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from bids_brainode.errors import UsageError
+from bids_brainode.io.cells import Row, usual_spellings
+from bids_brainode.io.sheets import column_name
+from bids_brainode.normative.people import level_key
+
+# The patterns match whole names and labels, less their punctuation and whatever stands in brackets.
+_WHOSE = "(subject|participant|patient|pt|study|current)?"
+_WHERE = "(scan|scanning|scanlog|mri|imaging|acquisition|recruitment|study|data)?"
+_TAG = "(id|name|label|code|no|num|number)?"
+_AGE_WORDS = r"at|in|of|the|first|time|scan|scanning|f?mri|visit|session|ses|baseline|bl|test|interview|\d"
+PER_YEAR = {"months?|mos?|mths?|m": 12.0, "weeks?|wks?|w": 365.25 / 7, "days?|d": 365.25}
+_UNITS = "|".join(["years?|yrs?|y", *PER_YEAR])
+# A name that fits an earlier pattern outranks one that fits a later.
+COVARIATE_NAMES = {
+    "site": (
+        "site",
+        f"{_WHERE}(site|center|centre|institution|hospital){_TAG}",
+        f"{_WHERE}scanner{_TAG}",
+        f"{_WHERE}(scanner(model|type)|location)",
+    ),
+    "age": (
+        f"{_WHOSE}(interview|scan|mri|chronological|baseline|exact)?age({_AGE_WORDS})*({_UNITS})?({_AGE_WORDS})*|alter|edad",
+        "age(range|bin|band|bracket)s?",
+    ),
+    "sex": (
+        "sex",
+        f"{_WHOSE}(biological|bio|birth|assigned|natal)?sex(assigned)?(atbirth|mf|fm)?{_TAG}|sex[eo]|geschlecht",
+        f"{_WHOSE}gender(mf|fm)?{_TAG}|mf|(is)?(fe)?male",
+    ),
+}
+GROUP_NAMES = (
+    f"{_WHOSE}(research|clinical|diagnostic|diagnosis|dx|disease|primary)?(groups?|grp|diagnos[ie]s|diag|dx){_TAG}"
+    "|dxbl|(subject|participant)type|(case|patient)control(status)?|(disease|clinical|diagnosis|diagnostic|dx)status"
+    "|gruppe|groupe|grupo|diagnose"
+)
+# These often hold the groups, but as often something else.
+DOUBTFUL_NAMES = "cohort|condition|status|type|class|label|category|population|phenotype|disease|disorder|pathology"
+_CONTROL = (
+    "healthy|controls?|ctrls?|ctl|ctr|cntrl|cont?|hcs?|hv|tdc?|tc|nc|cn|nt|typical(ly)?|neurotypicals?|normals?"
+    "|unimpaired|comparisons?|nondemented|no(known)?(diagnosis|disorder|dx)|none|kontrollen?|gesund"
+)
+_FILLER = "cognitively|developing|developed|development|matched|volunteers?|subjects?|participants?|group|adults?"
+CONTROL_LABELS = f"({_FILLER})*({_CONTROL})({_CONTROL}|{_FILLER}|child|children|individuals?)*"
+# In a column of any other name, these are as likely to be about eyesight, medication or a country.
+EVERYDAY_LABELS = "normal|none|typical|cn|nc|nt|tc|cont?"
+PATIENT_LABELS = (
+    "patients?|pat|cases?|asd|autis(m|tic)|adhd.*|schizo.*|scz|schz|sz|psychosis|bipolar|mdd|depress(ed|ion)|depr"
+    "|[el]?mci|dementia|alzheimers?.*|parkinsons?.*|epilepsy|stroke|tbi|ptsd|ocd|tumou?r"
+)
+NO_GROUPS = "--group-column none if everyone is to make up the norm"
+
+# What participants.json says of each label of a column.
+Levels = Callable[[str], Mapping[str, str]]
+
+
+@dataclass(frozen=True)
+class Grouping:
+    """`labels` are the whole table's. Without `column` there are no groups, and without `control` no controls."""
+
+    column: str | None = None
+    labels: Sequence[str] = ()
+    control: str | None = None
+
+
+def per_year(column: str) -> float:
+    """How many of the unit in an age column's name make a year. The NIMH Data Archive's interview_age is in months."""
+    if column == "interview_age":
+        return 12
+    unit = "(^|[^a-z]|age|agein)({})([^a-z]|$)"
+    return next((count for names, count in PER_YEAR.items() if re.search(unit.format(names), column)), 1)
+
+
+def covariate_column(role: str, rows: Sequence[Row], named: Collection[str]) -> tuple[str | None, str | None]:
+    """The column of the site, age or sex, and any that fits as well but differs. One that is `named` has no rival."""
+    columns = _columns(rows)
+    for pattern in COVARIATE_NAMES[role]:
+        fitting = [name for name in columns if _fits(pattern, name)]
+        fitting = [name for name in fitting if name in named] or fitting
+        if not fitting:
+            continue
+        first, *others = sorted(fitting, key=lambda name: (name != role, -sum(name in row for row in rows)))
+        rivals = (name for name in others if first not in named and not _agree(role, rows, first, name))
+        return first, next(rivals, None)
+    return None, None
+
+
+def find_grouping(rows: Sequence[Row], column: str | None, control: str | None, levels: Levels, path: Path) -> Grouping:
+    """`column` and `control` are the options. What they leave open is recognised, or refused if it is in doubt."""
+    if column is not None:
+        name = column_name(column)
+        if name != "none" and name not in _columns(rows):
+            raise UsageError(f"--group-column {column} has no values. {path} has: {', '.join(_columns(rows))}.")
+        return Grouping() if name == "none" else _grouping(rows, name, control, levels)
+    found = [_grouping(rows, name, control, levels) for name in _columns(rows) if _fits(GROUP_NAMES, name)]
+    found.sort(key=lambda each: (each.control is None, len(each.labels) < 2, each.column != "group"))
+    best = found[0] if found else Grouping()
+    for other in found[1:]:
+        if not _same_controls(rows, best, other):
+            raise UsageError(
+                f"{path}: {best.column} and {other.column} could each hold the groups, and they disagree about who "
+                "is a control. Name the right one with --group-column."
+            )
+    for name in _columns(rows) if len(best.labels) < 2 else ():
+        labels = _labels(rows, name)
+        if name not in [each.column for each in found] and _may_hold_patients(name, labels):
+            raise UsageError(
+                f"{path}: the column {name} ({listed(labels)}) may tell patients from controls. "
+                f"Give --group-column {name!r} if it does, or {NO_GROUPS}."
+            )
+    return best
+
+
+def listed(names: Sequence[str], most: int = 12) -> str:
+    return ", ".join(names[:most]) + f" and {len(names) - most:,} more" * (len(names) > most)
+
+
+def _grouping(rows: Sequence[Row], column: str, control: str | None, levels: Levels) -> Grouping:
+    labels = _labels(rows, column)
+    if control is not None:
+        controls = [label for label in labels if level_key(label) == level_key(control)] or [
+            label for label in labels if level_key(levels(column).get(level_key(label), "")) == level_key(control)
+        ]
+    else:
+        controls = [label for label in labels if _is_control(label, column, levels)]
+    if len(controls) > 1:
+        raise UsageError(
+            f"{listed(controls)} in the column {column} could each be the controls. Name one with --control-label, "
+            "or give them all one label in the participants table."
+        )
+    return Grouping(column, labels, next(iter(controls), None))
+
+
+def _is_control(label: str, column: str, levels: Levels) -> bool:
+    """participants.json outranks an abbreviation: TD can be tardive dyskinesia."""
+    if _fits("(healthy)?controls?|healthy", label):
+        return True
+    meaning = levels(column).get(level_key(label), "").casefold()
+    if _fits(CONTROL_LABELS, re.split(r"[,;:]| (?:with|who)", meaning)[0]):
+        return True
+    return _fits(CONTROL_LABELS, label) and bool(not meaning or re.search(rf"\b({_CONTROL})\b", meaning))
+
+
+def _same_controls(rows: Sequence[Row], best: Grouping, other: Grouping) -> bool:
+    """A second column may tell kinds of patient apart, but must not cut across the line between them and controls."""
+    if best.control is None:
+        return True
+    controls, patients = set[str](), set[str]()
+    for row in rows:
+        if best.column in row and other.column in row:
+            side = controls if row[best.column].category == level_key(best.control) else patients
+            side.add(row[other.column].category)
+    if other.control is not None:
+        return controls <= {level_key(other.control)} and level_key(other.control) not in patients
+    if len(controls) == 1 and controls == patients:
+        return True
+    return len(controls) < 2 and not controls & patients and not any(_fits(PATIENT_LABELS, name) for name in controls)
+
+
+def _may_hold_patients(column: str, labels: Sequence[str]) -> bool:
+    if any(_fits(PATIENT_LABELS, label) for label in labels):
+        return True
+    if len(labels) < 2:
+        return False
+    if _fits(DOUBTFUL_NAMES, column) or re.search("diagnos|(^|_)dx", column):
+        return True
+    yes_or_no = all(_fits("[0-2]|yes|no|y|n|true|false", level_key(label)) for label in labels)
+    if yes_or_no and _fits(f"(is|has)?({PATIENT_LABELS}|controls?|healthy|hc)(status|group)?", column):
+        return True
+    return any(_fits(CONTROL_LABELS, label) and not _fits(EVERYDAY_LABELS, label) for label in labels)
+
+
+def _agree(role: str, rows: Sequence[Row], first: str, second: str) -> bool:
+    """Whether two columns say the same in other words, or in another unit."""
+    pairs = [(row[first], row[second]) for row in rows if first in row and second in row]
+    if role == "age":
+        gaps = [abs((a.age or 0) / per_year(first) - (b.age or 0) / per_year(second)) for a, b in pairs]
+        return bool(gaps) and max(gaps) <= 1
+    labels = {(a.category, b.category) for a, b in pairs}
+    return 0 < len(labels) == len({a for a, _ in labels}) == len({b for _, b in labels})
+
+
+def _columns(rows: Sequence[Row]) -> list[str]:
+    return list(dict.fromkeys(name for row in rows for name in row))
+
+
+def _labels(rows: Sequence[Row], column: str) -> list[str]:
+    return sorted(usual_spellings((row[column] for row in rows if column in row), column).values())
+
+
+def _fits(pattern: str, text: str) -> bool:
+    bare = re.sub(r"[(\[].*|[\W_]", "", text.casefold()[:200])
+    return len(bare) < 50 and bool(re.fullmatch(pattern, bare))
