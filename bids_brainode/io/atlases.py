@@ -123,6 +123,8 @@ def read_labels(path: Path) -> tuple[Integers, Floats]:
     with reading(path):
         stored = np.asarray(image.dataobj).reshape(image.shape[:3])
     labelled = stored != 0
+    labelled &= ~np.isnan(stored)
+    check_limit("labelled voxels", int(labelled.sum()), path)
     values = np.nan_to_num(stored[labelled])
     if np.abs(values - values.round()).max(initial=0) > 0.01 or values.round().min(initial=0) < 0:
         raise InputError(f"{path} has fractional or negative values. Resample label images with nearest neighbours.")

@@ -42,9 +42,10 @@ def read_columns(path: Path) -> Columns:
     table = read_numbers(path, row_names=True)
     if any(_is_fraction(name) for name in table):
         raise InputError(f"{path} starts with numbers. Its first row must name the regions.")
-    filled = table[table.fillna(0).ne(0).any(axis=1)].to_numpy()
+    # In a censored row, even the time can be 0.
+    filled = table[table.fillna(0).ne(0).any(axis=1)]
     clocks, dropped = [], []
-    for name, values in zip(table, filled.T, strict=True):
+    for name, values in zip(table, filled.to_numpy().T, strict=True):
         plain, values = column_name(name), values[~np.isnan(values)]
         if NUISANCE.fullmatch(plain) or BACKGROUND.fullmatch(name):
             dropped.append(name)
@@ -63,7 +64,7 @@ def read_columns(path: Path) -> Columns:
     check_limit("regions", table.shape[1] - len(dropped), path)
     if len(dropped) == table.shape[1]:
         raise InputError(f"{path} has no column with a region's signal.")
-    return Columns(table.drop(columns=dropped), table[clocks], dropped)
+    return Columns(table.drop(columns=dropped), filled[clocks].reindex(table.index), dropped)
 
 
 def volume_numbers(clocks: pd.DataFrame, tr: float, path: Path) -> Integers | None:
@@ -76,12 +77,14 @@ def volume_numbers(clocks: pd.DataFrame, tr: float, path: Path) -> Integers | No
 
 
 def _count(name: str, clock: Floats, tr: float, path: Path) -> Integers:
+    rows = np.flatnonzero(~np.isnan(clock))
     # Seconds, milliseconds, minutes, or volumes for a column that is not called a time.
     for unit in (tr, 1000 * tr, tr / 60, *([] if TIME.fullmatch(column_name(name)) else [1])):
-        elapsed = (clock - clock[0]) / unit
-        if (np.abs(elapsed - elapsed.round()) < 0.2).all() and np.diff(elapsed.round()).min() == 1:
+        elapsed = (clock[rows] - clock[rows[0]]) / unit
+        skipped = np.diff(elapsed.round()) - np.diff(rows)
+        if (np.abs(elapsed - elapsed.round()) < 0.2).all() and skipped.min() == 0:
             check_limit("volumes", int(elapsed[-1]), f"By its column {name}, {path}")
-            return elapsed.round().astype(int)
+            return np.arange(len(clock)) + np.bincount(rows[1:], skipped, len(clock)).cumsum().astype(int)
     raise InputError(
         f"The column {name} of {path} is a time or an index, but does not advance by whole volumes of {tr:g} s. "
         "Correct it or the TR in the sidecar; or remove it, and write each missing volume as a row of n/a."

@@ -18,7 +18,7 @@ from bids_brainode.io.entities import (
     without,
 )
 from bids_brainode.io.files import read_json, same_content
-from bids_brainode.io.labels import SPREADSHEETS, TEXT_FORMATS
+from bids_brainode.io.labels import SHEETS, SPREADSHEETS
 from bids_brainode.io.runs import Run
 
 TIMING_KEYS = ("RepetitionTime", "SamplingFrequency", "VolumeTiming", "StartTime")
@@ -79,7 +79,7 @@ def find_table(run: Run, suffix: str) -> Path | None:
 
 def find_region_table(root: Path, label: str) -> Path | None:
     """The table in which a dataset of series describes an atlas's regions: at its root, or among its atlases."""
-    formats = (*TEXT_FORMATS[:2], *SPREADSHEETS)
+    formats = (*SHEETS, *SPREADSHEETS)
     for pattern in ("*", "atlases/*", "atlases/*/*", "sourcedata/atlases/*", "sourcedata/atlases/*/*"):
         tables = [
             path

@@ -72,6 +72,8 @@ def read_numbers(path: Path, *, row_names: bool = False) -> pd.DataFrame:
     with reading(path):
         check_limit("bytes in a table", path.stat().st_size, path)
         header, *rows = path.read_text(encoding="utf-8-sig").rstrip("\n").split("\n")
+    if header.endswith("\t") and all(row.endswith("\t") for row in rows):
+        header, rows = header[:-1], [row[:-1] for row in rows]
     names = _names(header)
     check_limit("volumes", len(rows), path)
     if not rows:
@@ -91,7 +93,7 @@ def read_numbers(path: Path, *, row_names: bool = False) -> pd.DataFrame:
         try:
             values[number] = ["nan" if cell in MISSING else cell for cell in cells]
         except ValueError as error:
-            raise InputError(f"{path}, line {number + 2}: {error}.") from error
+            raise InputError(f"{path}, line {number + 2}: {error}. It must hold only numbers, between tabs.") from error
     if np.isinf(values).any():
         raise InputError(f"{path}, line {np.isinf(values).any(1).argmax() + 2}: a value is infinite.")
     return pd.DataFrame(values, columns=names)

@@ -19,7 +19,7 @@ BEST_COMPRESSION = 1032
 def open_image(path: Path, limit: str = "voxels in a volume") -> Any:
     """The image, with its data still on disk. `limit` names the one that its volumes must keep to."""
     with reading(path):
-        if path.name.casefold().endswith((".nii", ".nii.gz")):
+        if ".nii" in path.name.casefold():
             read_nifti_header(path)
         image = nib.load(path)
         check_limit(limit, math.prod(map(int, image.shape[:3])), path)

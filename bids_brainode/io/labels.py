@@ -1,5 +1,6 @@
 """An atlas's label table: finding it, and reading BIDS's tables and the makers' own lookup files."""
 
+import os
 import re
 from collections import defaultdict
 from collections.abc import Collection, Iterator
@@ -15,7 +16,8 @@ from bids_brainode.io.sheets import column_name, read_sheet
 from bids_brainode.limits import check_limit
 
 # From the best to the worst, for tables of one name.
-TEXT_FORMATS = (".tsv", ".csv", ".txt", ".lut", ".ctab", ".label", ".xml")
+SHEETS = (".tsv", ".csv")
+TEXT_FORMATS = (*SHEETS, ".txt", ".lut", ".ctab", ".label", ".xml")
 SPREADSHEETS = (".xlsx", ".xls", ".ods")
 INDEX_COLUMNS = ("index", "id", "value", "label_id", "roi_id", "roi_label", "number")
 NAME_COLUMNS = ("name", "label", "region", "label_name", "region_name", "roi_name", "roi")
@@ -28,6 +30,8 @@ _ADDED_WORDS = re.compile(
     r"(fsl)?mni\w*|icbm\w*|\d+(p\d+)?mm|dseg|resampled|maxprob|thr\d+|(color)?lut|labels?|(node)?names|info|lookup|nii"
 )
 _NUMBER = re.compile(r"[-+]?\d*\.?\d+")
+# How a table is tied to an image, the strongest first.
+_SAME, _INHERITED, _MAKERS, _UNREADABLE, _UNRELATED = range(5)
 
 Row = dict[str, str]
 
@@ -52,8 +56,15 @@ def network_of(row: Row) -> str:
 def find_labels(image: Path, label: str, used: Collection[int] | None) -> LabelTable | None:
     """The table whose name fits the image's best. It must name the values `used`, unless those are None."""
     ranked: dict[tuple[int, ...], list[Path]] = defaultdict(list)
-    for rank, path in _candidates(image, label):
-        ranked[rank].append(path)
+    for (kind, *closeness), path in _candidates(image, label):
+        extension = path.suffix.casefold()
+        if extension in SPREADSHEETS:
+            ranked[max(kind, _UNREADABLE), *closeness].append(path)
+        elif extension in SHEETS:
+            ranked[kind, *closeness].append(path)
+        # Such a file can as well be the atlas's description.
+        elif _values_in(path) or not path.exists():
+            ranked[max(kind, _MAKERS), kind, *closeness].append(path)
     for rank in sorted(ranked):
         paths = sorted(ranked[rank], key=lambda path: (*TEXT_FORMATS, *SPREADSHEETS).index(path.suffix.casefold()))
         if rank[0] < _UNRELATED:
@@ -81,9 +92,6 @@ def read_labels_table(path: Path) -> LabelTable:
             raise InputError(f"{path}, line {line}: each row needs its own whole-number index, and a name or label.")
         rows[int(index)] = row | {"name": " ".join(row.get("name", "background").split())}
     return LabelTable(path, rows)
-
-
-_SAME, _INHERITED, _MAKERS, _UNRELATED = range(4)
 
 
 def _candidates(image: Path, label: str) -> Iterator[tuple[tuple[int, ...], Path]]:
@@ -133,7 +141,7 @@ def _core(stem: str) -> list[str]:
 
 def _lists_image(path: Path, stem: str) -> bool:
     """FSL's XML lies a folder above its images, and names them."""
-    if path.suffix.casefold() != ".xml" or not path.is_file():
+    if path.suffix.casefold() != ".xml" or not os.access(path, os.R_OK):
         return False
     with reading(path), path.open(encoding="latin-1") as stream:
         listed = re.findall(r"<summaryimagefile>[^<]*?([^</]+)<", stream.read(20_000).casefold())
@@ -182,7 +190,7 @@ def _fitted(table: LabelTable, image: Path, used: Collection[int]) -> LabelTable
         doubt = f"{path.name} names label 0, the background, {first}. If it counts from 0, add 1 to every index."
         table = replace(table, notes=(*table.notes, doubt))
     # FreeSurfer's lookup file serves all of its atlases at once.
-    if path.suffix.casefold() not in (".tsv", ".csv") and len(rows) > 2 * len(used):
+    if path.suffix.casefold() not in SHEETS and len(rows) > 2 * len(used):
         return replace(table, rows={value: rows[value] for value in used})
     return table
 

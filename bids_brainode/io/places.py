@@ -94,7 +94,7 @@ def rows_for(names: Sequence[str], table: LabelTable) -> list[Row]:
 
 def _checked(rows: list[Row], path: Path) -> list[Row]:
     try:
-        centres = np.array([_centre(row) for row in rows])
+        centres = np.array([_centre(row) for row in rows]).reshape(-1, 3)
     except ValueError as error:
         raise InputError(f"{path} needs numbers under x, y and z: {error}.") from error
     known = centres[~np.isnan(centres).any(1)]

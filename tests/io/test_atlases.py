@@ -57,6 +57,7 @@ def test_without_a_table_regions_are_named_by_value(tmp_path):
         ("a.nii", (0, 1, 2.5), None, "fractional"),
         ("a.nii", (0, 1, 2), "1\tonly", r"no row for the label values \[2\]"),
         ("a.nii", (0, 1, 2), "1\tx\n1\ty\n2\tz", "its own whole-number index"),
+        ("a.nii", (0, 0, 0), None, "at least 2 regions"),
         ("a.nii", range(2002), None, "the limit is 2,000"),
         ("sub-01_desc-aparcaseg_dseg.nii", (0, 1, 2), None, "one person's space"),
         ("space-T1w_dseg.nii", (0, 1, 2), None, "one person's space"),

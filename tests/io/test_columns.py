@@ -43,6 +43,13 @@ def test_a_clock_in_any_place_restores_the_gaps(read, place, name, clock, delete
     assert_restored(read(table.drop(deleted)), deleted)
 
 
+@pytest.mark.parametrize("blank", [0, np.nan])
+def test_a_censored_row_may_lack_its_time_too(read, blank):
+    table = WHOLE.assign(t=TR * ROWS)
+    table.loc[[0, 70]] = blank
+    assert_restored(read(table.drop(DELETED), lineterminator="\t\n"), [0, 70, *DELETED])
+
+
 @pytest.mark.parametrize("header", [{}, {"index_label": False, "quoting": 2}], ids=["pandas", "R"])
 def test_unnamed_row_numbers_restore_the_gaps(read, header):
     assert_restored(read(WHOLE.drop(DELETED).rename(index=str), index=True, **header), DELETED)

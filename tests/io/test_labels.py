@@ -44,7 +44,8 @@ def atlas_among(folder, image, files, **options):
         ),
         ("HO/HO-cort-maxprob-thr0-1mm.nii", {"HO-Cortical.xml": FSL.format("Probabilistic", 0, 1, 2)}),
         ("rois.nii", {"rois.xml": FSL.format("Label", 1, 2, 3)}),
-        ("rois.nii", {"labels.txt": TABLE}),
+        ("rois.nii", {"labels.txt": TABLE, "rois.txt": "These regions were drawn in 2019."}),
+        ("rois.nii", {"atlas-rois_dseg.tsv": TABLE, "rois.txt": WRONG, "rois.xlsx": ""}),
     ],
 )
 def test_names_are_found_as_atlas_makers_store_them(tmp_path, image, files):
