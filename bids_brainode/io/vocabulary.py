@@ -48,8 +48,8 @@ _CONTROL = (
 )
 _FILLER = "cognitively|developing|developed|development|matched|volunteers?|subjects?|participants?|group|adults?"
 CONTROL_LABELS = f"({_FILLER})*({_CONTROL})({_CONTROL}|{_FILLER}|child|children|individuals?)*"
-# In a column of any other name, these are as likely to be about eyesight, medication or a country.
-EVERYDAY_LABELS = "normal|none|typical|cn|nc|nt|tc|cont?"
+# In a column of any other name, these are as likely to be about eyesight or medication. CN and NC are places too.
+EVERYDAY_LABELS, PLACE_NAMES = "normal|none|typical", "country|^state|nation|province|origin|language|site"
 PATIENT_LABELS = (
     "patients?|pat|cases?|asd|autis(m|tic)|adhd.*|schizo.*|scz|schz|sz|psychosis|bipolar|mdd|depress(ed|ion)|depr"
     "|[el]?mci|dementia|alzheimers?.*|parkinsons?.*|epilepsy|stroke|tbi|ptsd|ocd|tumou?r"
@@ -166,7 +166,7 @@ def _same_controls(rows: Sequence[Row], best: Grouping, other: Grouping) -> bool
 def _may_hold_patients(column: str, labels: Sequence[str]) -> bool:
     if any(_fits(PATIENT_LABELS, label) for label in labels):
         return True
-    if len(labels) < 2:
+    if len(labels) < 2 or (re.search(PLACE_NAMES, column) and all(len(label) == 2 for label in labels)):
         return False
     if _fits(DOUBTFUL_NAMES, column) or re.search("diagnos|(^|_)dx", column):
         return True

@@ -66,6 +66,7 @@ def test_the_usual_names_are_recognised(cohort, headers, control):
         ({"group": ["HC", "TD"] * 2 + ["ASD"] * 2}, "--control-label", {"control_label": "td"}, "TD"),
         ({"DX_GROUP": two(2, 1)}, "--control-label", {"control_label": "2"}, "2"),
         ({"arm": two("healthy", "X")}, "--group-column 'arm'", {"group_column": "arm"}, "healthy"),
+        ({"stage": two("CN", "AD")}, "--group-column 'stage'", {"group_column": "stage"}, "CN"),
         ({"kind": two("A", "patient")}, "--group-column none", {"group_column": "none"}, None),
         ({"is_patient": two(0, 1)}, "--group-column", {"group_column": "is_patient", "control_label": "0"}, "0"),
         ({"diagnosis": two("n/a", "SZ")}, "some people have none", {"group_column": "none"}, None),
