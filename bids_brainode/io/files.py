@@ -99,10 +99,9 @@ def read_numbers(path: Path, *, row_names: bool = False) -> pd.DataFrame:
     return pd.DataFrame(values, columns=names)
 
 
-def read_column_names(path: Path) -> list[str]:
-    with reading(path), path.open(encoding="utf-8-sig") as stream:
-        return _names(stream.readline())
-
-
 def _names(header: str) -> list[str]:
-    return [HASH.sub("", name.strip().strip('"')) for name in header.split("\t")]
+    """A name is unquoted on its own, so that a stray quotation mark cannot swallow the next."""
+    names = (
+        re.sub(r'^"(.*)"$', lambda quoted: quoted[1].replace('""', '"'), name.strip()) for name in header.split("\t")
+    )
+    return [HASH.sub("", name) for name in names]

@@ -52,6 +52,7 @@ COLUMNS = {
     "coverage": "Share of the region's voxels with signal or, for series input, of its kept samples that are present.",
     "covered": "1 if the region is used; its values are n/a otherwise.",
     "network": "The region's network, where the atlas names one.",
+    "hemisphere": "L or R, where it is known.",
     "onset": "Start of the window, in seconds on the clock of the time series.",
     "duration": "Length of the window, in seconds.",
     "score": "High is unusual. Not calibrated: do not compare it between people.",

@@ -110,8 +110,10 @@ def assemble(
     for name, labels in differing.items():
         values |= {label: values[label] | {name: text} for label, text in labels.items()}
         remarks.append(_acquisition_note(name, labels, controls, adjusted=name in covariates))
+    # Their sites show which ones are lost as a whole.
+    sites = table.covariates(rows | others, ["site"])
     for label in others:
-        values[label], reasons[label] = {}, NO_RESULTS
+        values[label], reasons[label] = sites.get(label, {}), NO_RESULTS
     notes = [
         *_table_notes(settings, table, grouping, covariates),
         *age_notes(rows.values() if "age" in covariates else ()),

@@ -6,8 +6,9 @@ from dataclasses import replace
 from pathlib import Path
 
 from bids_brainode.errors import InputError
+from bids_brainode.io.columns import read_columns
 from bids_brainode.io.entities import entities_of, stem_of
-from bids_brainode.io.files import checksum, fingerprint, read_column_names
+from bids_brainode.io.files import checksum, fingerprint
 from bids_brainode.io.participants import Participants, Visit
 from bids_brainode.normative.people import ACQUISITION
 from bids_brainode.normative.reference import Reference, check_compatible, load_reference
@@ -59,7 +60,7 @@ def with_norms(tasks: Sequence[RunTask], root: Path) -> list[RunTask]:
     for (analysis, label), numbers in analyses.items():
         first, folder = tasks[numbers[0]], folders[analysis]
         reference, atlas = references[folder], first.atlases.get(label)
-        names = list(atlas.names) if atlas and not first.run.is_series else read_column_names(first.run.data[label])
+        names = list(atlas.names if atlas and not first.run.is_series else read_columns(first.run.data[label]).regions)
         # Whether series were filtered shows only once they are read, and is checked again then.
         record = replace(
             first.blank_record(label), quality={"prefiltered": reference.preprocessing.get("prefiltered", False)}
