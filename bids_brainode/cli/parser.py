@@ -79,11 +79,13 @@ def build_parser() -> Parser:
         metavar="FILE",
         type=absolute,
     )
-    add("--group-column", "its column of group labels (group)", metavar="NAME")
-    add("--control-label", "the controls' label in that column", metavar="LABEL")
+    add(
+        "--group-column", "its column of group labels, or none (group, diagnosis, DX_GROUP or the like)", metavar="NAME"
+    )
+    add("--control-label", "the controls' label in that column (control, HC, TD, CN or the like)", metavar="LABEL")
     add(
         "--covariates",
-        "columns to adjust for, or none (whichever of site, age, sex, mean_fd exist)",
+        "columns to adjust for besides the acquisition, or none (whichever of site, age, sex, mean_fd exist)",
         metavar="NAME",
         nargs="*",
     )

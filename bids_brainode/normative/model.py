@@ -24,7 +24,7 @@ from bids_brainode.normative.calibration import (
     rank_in,
     z_score,
 )
-from bids_brainode.normative.covariates import SITE, Person, amount_terms, fit_design, level_of
+from bids_brainode.normative.covariates import ACQUISITION, SITE, Person, amount_terms, fit_design, level_of, levels_of
 from bids_brainode.normative.reference import (
     FOLDS,
     Fold,
@@ -172,7 +172,9 @@ def add_sites(
     if not reference.sites:
         return reference, {}
     found: dict[str, Findings] = {}
-    for site in sorted({level_of(person, SITE) for person in people} - {*reference.sites}):
+    for site in sorted({level_of(person, SITE) for person in people}):
+        if reference.design.find(SITE, site) is not None:
+            continue
         local = sorted((person for person in controls if level_of(person, SITE) == site), key=lambda p: p.name)
         folds = np.array([fold_of(person.name, reference.salt, len(reference.folds)) for person in local])
         if not local:
@@ -180,7 +182,10 @@ def add_sites(
                 f"The site {site!r} is new to the reference, which knows {', '.join(reference.sites)}. "
                 "Add controls from that site to calibrate it, or leave its people out."
             )
-        design = replace(reference.design, levels={**reference.design.levels, SITE: [*reference.sites, site]})
+        old = reference.design
+        scanned = {level for name in ACQUISITION if name in old.levels for p in local for level in levels_of(p, name)}
+        levels = {**old.levels, SITE: [*reference.sites, site]}
+        design = replace(old, levels=levels, absorbed=sorted({*old.absorbed, *scanned}))
         found |= {person.name: examine(reference.fold_for(person.name).detector, person) for person in local}
         rows = np.array([design.row(person, found[person.name].amount) for person in local])
         findings = [found[person.name] for person in local]

@@ -34,7 +34,7 @@ def choose_salt(controls: Sequence[str], folds: int, rng: np.random.Generator) -
     return min(rng.integers(2**31, size=SALTS_TRIED).tolist(), key=unevenness)
 
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 DESCRIPTION, ARRAYS = "reference.json", "reference.safetensors"
 
 

@@ -15,7 +15,7 @@ from bids_brainode.arrays import Floats
 from bids_brainode.errors import InputError
 from bids_brainode.hyperbrain.recording import Amount, pool_runs
 from bids_brainode.normative.contrasts import CONTRAST_COLUMNS, TINY, contrast_groups, indicators, residualise
-from bids_brainode.normative.covariates import AMOUNTS, MOTION, SITE, Person, level_of
+from bids_brainode.normative.covariates import ACQUISITION, AMOUNTS, MOTION, SITE, Person, level_of
 from bids_brainode.normative.model import (
     FEWEST_CONTROLS,
     FEWEST_CONTROLS_FOR_P,
@@ -100,7 +100,8 @@ def analyse_study(
         hyperedges += [(person.name, *edge) for edge in scores.hyperedges.itertuples(index=False)]
     participants = participants_table(people, control_label, amounts, overall)
     rows = np.array([reference.design.row(person, amount) for person, amount in zip(people, amounts, strict=True)])
-    contrasts, refusals = contrast_groups(participants, rows, regional[..., 0], regions, seed)
+    described = participants.assign(acquisition=[person.acquisition for person in people])
+    contrasts, refusals = contrast_groups(described, rows, regional[..., 0], regions, seed)
     groups = indicators(participants.group.factorize()[0])
     return StudyResult(
         participants,
@@ -188,7 +189,7 @@ def calibration_notes(reference: Reference, participants: pd.DataFrame, given: R
             notes.append("Site is no covariate, so a person's z and p may reflect it. Contrasts are still within site.")
         local = local.iloc[:0]
     if given is not None:
-        local = local.drop(list(given.sites), errors="ignore")
+        local = local.drop([site for site in local.index if given.design.find(SITE, site) is not None])
         notes += _notes_on_given(given, participants, local)
     if scarce := _with_counts(local[local < FEW_LOCAL_CONTROLS]):
         notes.append(f"These sites have few controls or none, so their null is wider and less sure: {scarce}.")
@@ -212,7 +213,7 @@ def _with_counts(controls: pd.Series) -> str:
     return ", ".join(f"{site} ({count})" for site, count in controls.items())
 
 
-SOURCES = {"site": [SITE], "motion": [MOTION], "amount of data": list(AMOUNTS)}
+SOURCES = {"site": [SITE], "acquisition": list(ACQUISITION), "motion": [MOTION], "amount of data": list(AMOUNTS)}
 EXPLAINED_COLUMNS = ["source", "before", "after", "p", "regions"]
 
 
