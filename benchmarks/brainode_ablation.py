@@ -13,8 +13,8 @@ from brainode_common import CPU, bursts, cohort_parser, complete_people
 from cohort import Cohort, load_cohort
 
 from bids_brainode.arrays import Floats, Mask
-from bids_brainode.brainode.config import Config
 from bids_brainode.brainode.inference import reconstruct
+from bids_brainode.brainode.layers import Config
 from bids_brainode.brainode.model import BrainODE, load_model
 from bids_brainode.brainode.training import DEFAULT_EPOCHS, LEARNING_RATE, fit_model
 from bids_brainode.learning.loop import Schedule
@@ -57,7 +57,7 @@ def main() -> None:
     models = {
         "bundled": load_model(BUNDLED / "brainode.safetensors", CPU),
         f"without {args.without}": ablated,
-        "first guess": BrainODE(Config(ode=False)).eval(),  # untrained, so it corrects nothing
+        "GP estimate": BrainODE(Config(ode=False)).eval(),  # untrained, so it corrects nothing
     }
     rng, rows = np.random.default_rng(0), []
     for scan in map(cohort.scan, complete_people(cohort, "test")[: args.people]):

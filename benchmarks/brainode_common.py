@@ -10,7 +10,7 @@ import torch
 from cohort import Cohort
 
 from bids_brainode.arrays import Floats, Mask
-from bids_brainode.brainode.config import Config
+from bids_brainode.brainode.layers import Config
 from bids_brainode.brainode.model import BrainODE
 from bids_brainode.brainode.segments import split_run
 from bids_brainode.io.atlases import read_atlas
@@ -68,7 +68,7 @@ def train_on_windows(config: Config, draw: Callable[[], tuple[Window, Floats]], 
         window, centres = draw()
         signals, times, query_times, truth = standardised(window)
         segment, queries, _ = next(split_run(signals, times, query_times, centres, CPU))
-        prediction = model(model.gather(segment, queries))
+        prediction = model(model.prepare(segment, queries))
         optimiser.zero_grad()
         error = (prediction.mean - queries.new_tensor(truth)).square().mean()
         (error + config.kl_weight * prediction.divergence).backward()

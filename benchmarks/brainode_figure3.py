@@ -11,8 +11,8 @@ import torch
 from brainode_common import Window, polynomial, print_over_seeds, train_on_windows
 
 from bids_brainode.arrays import Floats
-from bids_brainode.brainode.config import PRESETS
 from bids_brainode.brainode.inference import reconstruct
+from bids_brainode.brainode.layers import PRESETS
 from bids_brainode.signal.interpolation import interpolate
 
 REGIONS = 50

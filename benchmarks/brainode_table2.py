@@ -23,8 +23,8 @@ from cohort import load_cohort
 from torch import Tensor, nn
 
 from bids_brainode.arrays import Floats
-from bids_brainode.brainode.config import PRESETS
 from bids_brainode.brainode.inference import reconstruct
+from bids_brainode.brainode.layers import PRESETS
 from bids_brainode.brainode.model import BrainODE
 from bids_brainode.signal.filtering import band_pass
 from bids_brainode.signal.interpolation import interpolate

@@ -12,9 +12,8 @@ import numpy as np
 import pandas as pd
 import torch
 
-from bids_brainode.brainode.inference import reconstruct
+from bids_brainode.brainode.inference import reconstruct, self_check
 from bids_brainode.brainode.model import load_model
-from bids_brainode.brainode.selfcheck import self_check
 from bids_brainode.learning.weights import BUNDLED
 
 CASES = [

@@ -1,43 +1,146 @@
-"""Statistics that tell the network how far to trust each prediction."""
+"""The network's input for one segment. Nothing in it depends on the atlas."""
+
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
 
-from bids_brainode.brainode.experts import VolumeFit
-from bids_brainode.brainode.segments import Segment
+from bids_brainode.brainode.gaussian_process import Timing, complete_rows, correlation, distances
+from bids_brainode.brainode.predictors import VolumeFit, estimate_queries, fit_volumes
+from bids_brainode.brainode.segments import SAME_TIME, Segment
 
+# How many features there are of each kind. They are named where they are made, and stored weights rely on their order.
+CHANNELS, PREDICTORS, REGION_FEATURES, CELL_FEATURES = 4, 42, 27, 11
 AUTOCORRELATION_LAGS = (1.0, 2.0, 4.0, 8.0, 16.0)
+NEIGHBOURS = 8
 
 
-def edge_effect(times: Tensor, queries: Tensor) -> Tensor:
-    """Grows towards and beyond either end, where the drift that denoising removed is least certain."""
-    return (2 * queries / times[-1] - 1).abs().clamp(max=1.2) ** 8
+@dataclass(frozen=True)
+class Features:
+    """A segment's rows, the GP estimate at its queries, and what the network needs to correct it.
+
+    Attributes
+    ----------
+    channels : (rows, regions, CHANNELS)
+        The encoder's input.
+    graphs : two of (regions, regions)
+        The temporal and the spatial graph.
+    regions : (regions, REGION_FEATURES)
+    queries : (queries,)
+    mean, sd : (queries, regions)
+    predictors : (queries, regions, PREDICTORS)
+        Corrections to `mean`, in units of `sd`.
+    cells : (queries, regions, CELL_FEATURES)
+        With `regions`, these tell the network how to weigh the predictors.
+    """
+
+    segment: Segment
+    channels: Tensor
+    graphs: tuple[Tensor, Tensor]
+    regions: Tensor
+    queries: Tensor
+    mean: Tensor
+    sd: Tensor
+    predictors: Tensor
+    cells: Tensor
+
+    def select(self, part: slice) -> "Features":
+        """The same, for some of the queries."""
+        per_query = ("queries", "mean", "sd", "predictors", "cells")
+        return replace(self, **{name: getattr(self, name)[part] for name in per_query})
 
 
-def local_activity(lags: Tensor, spacing: float, errors: Tensor, missing: Tensor) -> list[Tensor]:
+def bare_features(segment: Segment, queries: Tensor, radius: float) -> Features:
+    """The signal alone, as in the paper: the estimate is the mean, and the other features are zero."""
+    rows = segment.rows.nan_to_num()
+    channels = torch.nn.functional.pad(torch.stack([rows, segment.rows.isnan()], -1), (0, CHANNELS - 2))
+    mean = rows.new_zeros(len(queries), rows.shape[1])
+    regions = rows.new_zeros(rows.shape[1], REGION_FEATURES)
+    predictors, cells = (rows.new_zeros(*mean.shape, size) for size in (PREDICTORS, CELL_FEATURES))
+    graphs = series_graph(correlation(rows)), spatial_graph(segment.coordinates, radius)
+    return Features(segment, channels, graphs, regions, queries, mean, mean + 1, predictors, cells)
+
+
+def fitted_features(segment: Segment, queries: Tensor, radius: float) -> Features:
+    """Fit the linear models to `segment`, and read them at `queries` (seconds)."""
+    missing, count = segment.rows.isnan(), len(segment.times)
+    lags = torch.cat([segment.times, queries])[:, None] - segment.times
+    distance, row_of = lags.abs().min(1)
+    timing = Timing(lags, row_of, distance < SAME_TIME, segment.spacing)
+    rows, between = segment.rows, None
+    if segment.own_samples or missing.any():
+        rows, between = complete_rows(segment.rows, segment.coordinates)
+    fit = fit_volumes(rows, timing)
+    estimate = estimate_queries(segment, queries, rows, timing, fit, between)
+    sd, similarity = estimate.variance.sqrt(), correlation(rows)
+    errors = fit.errors / (fit.errors.square().mean().sqrt() + 1e-6)
+    channels = {"signal": rows, "missing": missing, "leave-one-out error": errors, "shared part": fit.shared}
+    cells = {
+        "log variance": estimate.variance.log().clamp(min=-4),
+        "log variance from time alone": fit.variance[:, None].log().clamp(min=-4),
+        **_local_errors(lags[count:], segment.spacing, errors, missing),
+        # Grows towards and beyond either end, where the drift that denoising removed is least certain.
+        "edge": ((2 * queries / segment.times[-1] - 1).abs().clamp(max=1.2) ** 8)[:, None],
+        "regions known": estimate.known.sqrt(),
+        "left unexplained": estimate.known.sqrt() * estimate.unexplained.log().clamp(min=-4),
+        "own clocks": torch.full_like(sd, segment.own_samples is not None),
+    }
+    return Features(
+        segment,
+        _stack(channels).clamp(-6, 6),
+        (series_graph(similarity), spatial_graph(segment.coordinates, radius)),
+        _stack(_region_statistics(segment, fit, errors, similarity)).clamp(-4, 4),
+        queries,
+        estimate.mean,
+        sd,
+        (_stack(estimate.predictors) / sd[..., None]).clamp(-4, 4),
+        _stack(cells),
+    )
+
+
+def series_graph(similarity: Tensor) -> Tensor:
+    """Link each region to those most like it over the whole segment, weighted by their cosine similarity."""
+    others = similarity.relu().fill_diagonal_(0)
+    weakest = others.topk(min(NEIGHBOURS, len(others)), 1).values[:, -1:]
+    return others * (others >= weakest)
+
+
+def spatial_graph(coordinates: Tensor, radius: float) -> Tensor:
+    """Link centres within `radius` millimetres. A region whose centre is unknown has no neighbours."""
+    return (distances(coordinates, coordinates) <= radius).to(coordinates).fill_diagonal_(0)
+
+
+def _stack(named: dict[str, Tensor]) -> Tensor:
+    return torch.stack(torch.broadcast_tensors(*named.values()), -1)
+
+
+def _local_errors(lags: Tensor, spacing: float, errors: Tensor, missing: Tensor) -> dict[str, Tensor]:
     """How large the errors are near each query, per region and overall, and how much is missing there."""
-    features = []
-    for reach in (spacing, 6 * spacing):
-        weights = torch.exp(-(lags.abs() / reach).clamp(max=30))
+    named = {}
+    for rows in (1, 6):
+        weights = torch.exp(-(lags.abs() / (rows * spacing)).clamp(max=30))
         energy = (weights @ errors.square() + 0.3) / (weights.sum(1, keepdim=True) + 0.3)
-        features += [energy.log(), energy.mean(1, keepdim=True).log().expand_as(energy)]
-    return [*(feature.clamp(-3, 3) for feature in features), weights @ missing.to(lags) / (weights.sum(1)[:, None] + 1)]
+        named[f"own error within {rows}"] = energy.log().clamp(-3, 3)
+        named[f"mean error within {rows}"] = energy.mean(1, keepdim=True).log().clamp(-3, 3)
+    return named | {"missing nearby": weights @ missing.to(lags) / (weights.sum(1)[:, None] + 1)}
 
 
-def region_features(segment: Segment, fit: VolumeFit, errors: Tensor, similarity: Tensor) -> Tensor:
+def _region_statistics(segment: Segment, fit: VolumeFit, errors: Tensor, similarity: Tensor) -> dict[str, Tensor]:
     """Statistics of each region, then of the run. Sizes are clipped to the range that training covers."""
     count, regions = errors.shape
     sizes = errors.new_tensor([segment.spacing / 2, count / 150, regions / 100])
     sizes = sizes.clamp(sizes.new_tensor([0.36, 0.15, 0.1]), sizes.new_tensor([3, 3, 10])).log()
-    lags = errors.new_tensor([*AUTOCORRELATION_LAGS, segment.spacing, 2 * segment.spacing])
-    run = torch.cat([sizes, 3 * fit.spectrum.covariance(lags), 3 * similarity.mean()[None]])
-    own = [
-        *fit.statistics,
-        (errors.square().mean(0) + 0.01).log(),
-        errors.abs().mean(0) / (errors.square().mean(0).sqrt() + 1e-6) * 10 - 8,
-        fit.shared.square().mean(0) * 3,
-        similarity.mean(0) * 3,
-        segment.rows.isnan().to(errors).mean(0) * 3,
-        segment.coordinates[:, 0].isfinite().to(errors),
-    ]
-    return torch.cat([torch.stack(own, 1), run.expand(regions, -1)], 1).clamp(-4, 4)
+    lags = {f"{lag} s": lag for lag in AUTOCORRELATION_LAGS} | {"1 row": segment.spacing, "2 rows": 2 * segment.spacing}
+    covariances = 3 * fit.spectrum.covariance(errors.new_tensor([*lags.values()]))
+    return {
+        **fit.slopes,
+        "log error": (errors.square().mean(0) + 0.01).log(),
+        "error's tails": errors.abs().mean(0) / (errors.square().mean(0).sqrt() + 1e-6) * 10 - 8,
+        "shared variance": fit.shared.square().mean(0) * 3,
+        "mean r": similarity.mean(0) * 3,
+        "missing": segment.rows.isnan().to(errors).mean(0) * 3,
+        "has coordinates": segment.coordinates[:, 0].isfinite().to(errors),
+        **dict(zip(("log TR", "log rows", "log regions"), sizes, strict=True)),
+        **{f"autocovariance at {lag}": value for lag, value in zip(lags, covariances, strict=True)},
+        "run's mean r": 3 * similarity.mean(),
+    }

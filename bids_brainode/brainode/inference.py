@@ -1,4 +1,4 @@
-"""`reconstruct`: a run's signals at any times, with their uncertainty."""
+"""`reconstruct` gives a run's signals at any times, with their uncertainty. `self_check` measures its error."""
 
 from dataclasses import dataclass
 from functools import cache
@@ -8,14 +8,19 @@ import torch
 from numpy.typing import ArrayLike
 
 from bids_brainode.arrays import Floats, Integers
-from bids_brainode.brainode.checks import check_coordinates, check_query_times, check_signals, check_times
 from bids_brainode.brainode.model import BrainODE, load_model
 from bids_brainode.brainode.segments import SAME_TIME, nearest, split_run
+from bids_brainode.errors import InputError
 from bids_brainode.learning.devices import choose_device, with_cpu_fallback
 from bids_brainode.learning.weights import BUNDLED
+from bids_brainode.signal.interpolation import Z_90, Method, interpolate
+from bids_brainode.timeseries import as_floats
 
 MIN_SAMPLES = 8  # a region with fewer is filled with its mean
 CELLS_PER_BATCH = 8192
+HIDDEN_SHARE = 0.1  # of the kept volumes, in the self-check
+BASELINES: tuple[Method, ...] = ("mean", "linear", "spline")
+LONGEST_STEP = 100.0  # seconds; a TR in milliseconds is longer
 
 
 @dataclass(frozen=True)
@@ -76,9 +81,9 @@ def reconstruct(
     >>> np.flatnonzero(result.sd[:, 0]).tolist()
     [40, 41]
     """
-    signals = check_signals(signals)
-    times, query_times = check_times(times, signals), check_query_times(query_times)
-    coordinates = check_coordinates(coordinates, signals.shape[1])
+    signals = _check_signals(signals)
+    times, query_times = _check_times(times, signals), _check_query_times(query_times)
+    coordinates = _check_coordinates(coordinates, signals.shape[1])
     signals, times = _share_clock(signals, times)
     measured = _measured_at(signals, times, query_times)
     counts = (~np.isnan(signals)).sum(0)
@@ -109,6 +114,32 @@ def reconstruct(
     spread[spread == 0] = np.nan
     missing = np.isnan(measured)
     return Reconstruction(np.where(missing, centre + scale * mean, measured), np.where(missing, spread * sd, 0))
+
+
+def self_check(
+    signals: Floats, times: Floats, coordinates: Floats | None, *, model: BrainODE | None, seed: int
+) -> dict[str, float]:
+    """Hide a random tenth of the kept rows of (samples, regions), acquired at `times` (samples,), and fill them.
+
+    Returns the RMSE of `brainode`, `mean`, `linear` and `spline`, in SDs of the remaining samples, and
+    `coverage90`, the share of hidden samples inside BrainODE's 90 % interval.
+    """
+    kept = np.flatnonzero(~np.isnan(signals).all(1))
+    if len(kept) < 3:
+        raise InputError(f"The self-check needs 3 or more kept volumes, and this run has {len(kept)}.")
+    hidden = np.random.default_rng(seed).choice(kept, max(round(HIDDEN_SHARE * len(kept)), 1), replace=False)
+    shown = signals.copy()
+    shown[hidden] = np.nan
+    _, scale = centre_and_scale(shown)
+    truth = signals[hidden]
+    scored = ~np.isnan(truth) & (scale > 0)
+    if not scored.any():
+        raise InputError("The self-check found no region that varies over time. Check the atlas and the mask.")
+    result = reconstruct(shown, times, times[hidden], coordinates, model=model)
+    fills = {"brainode": result.mean} | {name: interpolate(shown, times, times[hidden], name) for name in BASELINES}
+    scales = np.broadcast_to(scale, truth.shape)[scored]
+    errors = {name: float(np.sqrt(np.mean(((fill - truth)[scored] / scales) ** 2))) for name, fill in fills.items()}
+    return errors | {"coverage90": float(np.mean((np.abs(result.mean - truth) <= Z_90 * result.sd)[scored]))}
 
 
 def centre_and_scale(signals: Floats) -> tuple[Floats, Floats]:
@@ -164,9 +195,70 @@ def _predict(model: BrainODE, signals: Floats, times: Floats, query_times: Float
     result = np.empty((2, len(query_times), signals.shape[1]))
     batch = max(CELLS_PER_BATCH // signals.shape[1], 1)
     for segment, queries, indices in split_run(signals, times, query_times, coordinates, model.device):
-        evidence = model.gather(segment, queries)
+        features = model.prepare(segment, queries)
         for first in range(0, len(indices), batch):
             part = slice(first, first + batch)
-            prediction = model(evidence.select(part))
+            prediction = model(features.select(part))
             result[:, indices[part]] = torch.stack([prediction.mean, prediction.sd]).cpu().numpy()
     return result
+
+
+def _check_signals(signals: ArrayLike) -> Floats:
+    """Return (samples, regions) as floats."""
+    array = as_floats(signals, "signals")
+    if array.ndim != 2 or not array.size:
+        raise InputError(f"signals has shape {array.shape}. Give (samples, regions), with at least one of each.")
+    if np.isinf(array).any():
+        sample, region = np.argwhere(np.isinf(array))[0]
+        raise InputError(f"signals[{sample}, {region}] is infinite. Mark a missing sample with NaN.")
+    return array
+
+
+def _check_times(times: ArrayLike, signals: Floats) -> Floats:
+    """Return (samples,) or (samples, regions) seconds. Per-region times matter only where there is a sample."""
+    array = as_floats(times, "times")
+    if array.shape not in (signals.shape[:1], signals.shape):
+        raise InputError(f"times has shape {array.shape}. Give {signals.shape[:1]} or {signals.shape}, as signals has.")
+    if array.ndim == 1:
+        _check_clock(array, "times")
+        return array
+    for region, (clock, values) in enumerate(zip(array.T, signals.T, strict=True)):
+        _check_clock(clock[~np.isnan(values)], f"times[:, {region}]")
+    return array
+
+
+def _check_query_times(query_times: ArrayLike) -> Floats:
+    """Return (queries,) seconds, in any order."""
+    array = as_floats(query_times, "query_times")
+    if array.ndim != 1:
+        raise InputError(f"query_times has shape {array.shape}. Give one time in seconds per row of the result.")
+    _check_finite(array, "query_times")
+    return array
+
+
+def _check_coordinates(coordinates: ArrayLike | None, regions: int) -> Floats:
+    """Return (regions, 3) millimetres, wholly NaN for each region whose centre is unknown."""
+    if coordinates is None:
+        return np.full((regions, 3), np.nan)
+    array = as_floats(coordinates, "coordinates")
+    if array.shape != (regions, 3):
+        raise InputError(f"coordinates has shape {array.shape}. Give ({regions}, 3) in MNI millimetres, or None.")
+    return np.where(np.isfinite(array).all(1, keepdims=True), array, np.nan)
+
+
+def _check_finite(seconds: Floats, name: str) -> None:
+    if not np.isfinite(seconds).all():
+        raise InputError(f"{name} holds {seconds[~np.isfinite(seconds)][0]}. Give finite times in seconds.")
+
+
+def _check_clock(seconds: Floats, name: str) -> None:
+    _check_finite(seconds, name)
+    if len(seconds) > 8 and (step := np.diff(seconds).min()) > LONGEST_STEP:
+        raise InputError(f"{name} steps by {step:g} or more. Give times in seconds, not milliseconds.")
+    stalled = np.flatnonzero(np.diff(seconds) < 5 * SAME_TIME)
+    if len(stalled):
+        first, second = seconds[stalled[0] : stalled[0] + 2]
+        raise InputError(
+            f"{name} goes from {first:g} to {second:g}. "
+            f"Give increasing times in seconds, at least {5 * SAME_TIME:g} s apart."
+        )

@@ -6,23 +6,20 @@ from pathlib import Path
 import torch
 from torch import Tensor, nn
 
-from bids_brainode.brainode.config import Config
-from bids_brainode.brainode.dynamics import HORIZON, Dynamics, restarts, window_starts
-from bids_brainode.brainode.encoder import Encoder
-from bids_brainode.brainode.evidence import (
+from bids_brainode.brainode.features import (
     CELL_FEATURES,
-    EXPERTS,
+    PREDICTORS,
     REGION_FEATURES,
-    Evidence,
-    bare_evidence,
-    gather_evidence,
+    Features,
+    bare_features,
+    fitted_features,
 )
-from bids_brainode.brainode.graphs import GraphMixer
+from bids_brainode.brainode.layers import HORIZON, Config, Dynamics, Encoder, GraphMixer, restarts, window_starts
 from bids_brainode.brainode.segments import Segment
 from bids_brainode.errors import InputError
 from bids_brainode.learning.weights import load_weights, save_weights
 
-NEARLY_EXACT = 0.05  # the first guess's variance, as a share of the signal's
+NEARLY_EXACT = 0.05  # the GP estimate's variance, as a share of the signal's
 
 
 @dataclass(frozen=True)
@@ -50,9 +47,9 @@ class BrainODE(nn.Module):
         self.dynamics = Dynamics(config) if config.ode else None
         self.decoder_input = nn.Linear(states + CELL_FEATURES, wide)
         self.decoder = nn.Sequential(nn.SiLU(), nn.Linear(wide, wide), nn.SiLU()) if config.decoder else nn.Identity()
-        self.trust = nn.Linear(wide, EXPERTS + states)
+        self.trust = nn.Linear(wide, PREDICTORS + states)
         self.offset_and_spread = nn.Linear(wide, 2)
-        if config.linear_start:  # an untrained model returns the first guess
+        if config.linear_start:  # an untrained model returns the GP estimate
             for parameter in (*self.trust.parameters(), *self.offset_and_spread.parameters()):
                 nn.init.zeros_(parameter)
 
@@ -61,37 +58,37 @@ class BrainODE(nn.Module):
         """Where the weights are."""
         return self.trust.weight.device
 
-    def gather(self, segment: Segment, queries: Tensor) -> Evidence:
+    def prepare(self, segment: Segment, queries: Tensor) -> Features:
         """Prepare the input of `forward`. This step has no weights."""
-        return (gather_evidence if self.config.linear_start else bare_evidence)(segment, queries, self.config.radius)
+        return (fitted_features if self.config.linear_start else bare_features)(segment, queries, self.config.radius)
 
-    def forward(self, evidence: Evidence) -> Prediction:
-        """Correct the first guess by a weighted sum of the experts and of the ODE's states."""
-        context = self.context(evidence.regions)
-        states, divergence = self._states_at_queries(evidence, context)
-        hidden = self.decoder(self.decoder_input(torch.cat([states, evidence.cells], -1)) + context)
+    def forward(self, features: Features) -> Prediction:
+        """Correct the GP estimate by a weighted sum of the predictors and of the ODE's states."""
+        context = self.context(features.regions)
+        states, divergence = self._states_at_queries(features, context)
+        hidden = self.decoder(self.decoder_input(torch.cat([states, features.cells], -1)) + context)
         offset, spread = self.offset_and_spread(hidden).unbind(-1)
-        # The weights of the states are kept small, since the states are much larger than the experts.
-        terms = torch.cat([0.3 * evidence.experts, 0.03 * states], -1)
+        # The weights of the states are kept small, since the states are much larger than the predictors.
+        terms = torch.cat([0.3 * features.predictors, 0.03 * states], -1)
         correction = (self.trust(hidden) * terms).sum(-1) + (0.1 if self.config.linear_start else 1) * offset
-        # A signal that is smooth enough for the first guess to be nearly exact needs no correction.
-        correction = correction * (evidence.sd.square() / NEARLY_EXACT).clamp(max=1)
+        # A signal that is smooth enough for the GP estimate to be nearly exact needs no correction.
+        correction = correction * (features.sd.square() / NEARLY_EXACT).clamp(max=1)
         # Whatever the weights, the fill returns to the mean and to the run's own spread far from any measurement.
-        distance = (evidence.queries[:, None] - evidence.segment.times).abs().amin(1, keepdim=True)
+        distance = (features.queries[:, None] - features.segment.times).abs().amin(1, keepdim=True)
         near = torch.exp(-((distance / HORIZON) ** 2).clamp(max=30))
-        mean = near * (evidence.mean + evidence.sd * correction)
-        sd = torch.lerp(torch.full_like(mean, 1.1), evidence.sd * (0.3 * spread).clamp(-3, 3).exp(), near)
+        mean = near * (features.mean + features.sd * correction)
+        sd = torch.lerp(torch.full_like(mean, 1.1), features.sd * (0.3 * spread).clamp(-3, 3).exp(), near)
         return Prediction(mean, sd, divergence)
 
-    def _states_at_queries(self, evidence: Evidence, context: Tensor) -> tuple[Tensor, Tensor]:
+    def _states_at_queries(self, features: Features, context: Tensor) -> tuple[Tensor, Tensor]:
         """The latent states (queries, regions, sides * latent), and the KL divergence of where they started."""
-        segment = evidence.segment
+        segment = features.segment
         starts = (restarts if self.config.restart else window_starts)(
-            segment.times, evidence.queries, self.config.window
+            segment.times, features.queries, self.config.window
         )
         seconds = segment.times[starts.windows] - segment.times[starts.windows[:, :1]]
-        encoded = self.encoder(evidence.channels[starts.windows], seconds, segment.spacing)
-        mixed = self.graphs(encoded, *evidence.graphs) * (1 + self.state_gain(context))
+        encoded = self.encoder(features.channels[starts.windows], seconds, segment.spacing)
+        mixed = self.graphs(encoded, *features.graphs) * (1 + self.state_gain(context))
         initial, divergence = self.state_mean(mixed), mixed.new_zeros(())
         if self.training and self.state_log_sd is not None:
             log_sd = (self.state_log_sd(mixed) - 3).clamp(-7, 2)
@@ -99,7 +96,7 @@ class BrainODE(nn.Module):
             initial = initial + log_sd.exp() * torch.randn_like(initial)
         states = initial[starts.of_query]
         if self.dynamics is not None:
-            states = self.dynamics(states, starts.duration, context, evidence)
+            states = self.dynamics(states, starts.duration, context, features)
         return torch.cat((states * starts.present[..., None, None]).unbind(), -1), divergence
 
 

@@ -9,19 +9,20 @@ import torch
 from torch import Tensor
 
 from bids_brainode.arrays import Floats
-from bids_brainode.brainode.config import PRESETS
-from bids_brainode.brainode.episodes import MIN_VOLUMES, draw_episode
-from bids_brainode.brainode.evidence import Evidence
-from bids_brainode.brainode.losses import connectome_loss, interval_loss, sample_loss
+from bids_brainode.brainode.augmentation import MIN_VOLUMES, draw_example
+from bids_brainode.brainode.features import Features
+from bids_brainode.brainode.gaussian_process import correlation
+from bids_brainode.brainode.layers import PRESETS
 from bids_brainode.brainode.model import BrainODE, load_model, save_model
 from bids_brainode.brainode.segments import split_run
 from bids_brainode.errors import InputError
 from bids_brainode.learning.loop import Schedule, fit
+from bids_brainode.signal.interpolation import Z_90
 from bids_brainode.timeseries import TimeSeries
 
 DEFAULT_EPOCHS = 12
 MAX_STEPS_PER_EPOCH = 400
-MAX_VALIDATION_EPISODES = 120
+MAX_VALIDATION_EXAMPLES = 120
 MAX_DRAWS = 100
 LEARNING_RATE = 4e-3
 GENTLE_LEARNING_RATE = 1e-3  # the paper's, and the one for weights that are already trained
@@ -30,10 +31,10 @@ CONNECTOME_WEIGHT = 0.7
 
 
 @dataclass(frozen=True)
-class Exercise:
-    """An `Episode` as the network and the losses take it."""
+class Batch:
+    """An `Example` as the network and the losses take it."""
 
-    evidence: Evidence
+    features: Features
     truth: Tensor
     banded: tuple[Tensor, ...]
 
@@ -73,12 +74,12 @@ def fit_model(
     training, validation = _long_enough(training, "training"), _long_enough(validation, "validation")
     rng = np.random.default_rng(schedule.seed)
     shares = _shares(validation)
-    held_out = [_draw(model, validation, shares, rng) for _ in range(min(4 * len(validation), MAX_VALIDATION_EPISODES))]
+    held_out = [_draw(model, validation, shares, rng) for _ in range(min(4 * len(validation), MAX_VALIDATION_EXAMPLES))]
     shares = _shares(training)
     return fit(
         model,
         lambda rng: _loss(model, _draw(model, training, shares, rng)),
-        lambda: float(np.mean([float(_loss(model, exercise)) for exercise in held_out])),
+        lambda: float(np.mean([float(_loss(model, batch)) for batch in held_out])),
         schedule,
         checkpoint,
         steps_per_epoch=min(4 * len(training), MAX_STEPS_PER_EPOCH),
@@ -102,21 +103,43 @@ def _shares(runs: Sequence[TimeSeries]) -> Floats:
     return weights / weights.sum()
 
 
-def _draw(model: BrainODE, runs: Sequence[TimeSeries], shares: Floats, rng: np.random.Generator) -> Exercise:
-    """The network's input for one random exercise, and the answers."""
+def _draw(model: BrainODE, runs: Sequence[TimeSeries], shares: Floats, rng: np.random.Generator) -> Batch:
+    """The network's input for one random example, and the answers."""
     for _ in range(MAX_DRAWS):
-        if episode := draw_episode(runs[rng.choice(len(runs), p=shares)], rng):
-            parts = split_run(episode.signals, episode.times, episode.query_times, episode.coordinates, model.device)
+        if example := draw_example(runs[rng.choice(len(runs), p=shares)], rng):
+            parts = split_run(example.signals, example.times, example.query_times, example.coordinates, model.device)
             segment, queries, indices = next(parts)
-            banded = tuple(queries.new_tensor(part.copy()) for part in episode.banded or ())
-            return Exercise(model.gather(segment, queries), queries.new_tensor(episode.truth[indices]), banded)
+            banded = tuple(queries.new_tensor(part.copy()) for part in example.banded or ())
+            return Batch(model.prepare(segment, queries), queries.new_tensor(example.truth[indices]), banded)
     raise InputError("The runs have no region that varies over time, so there is nothing to learn from.")
 
 
-def _loss(model: BrainODE, exercise: Exercise) -> Tensor:
-    prediction = model(exercise.evidence)
-    scored = prediction, exercise.evidence, exercise.truth
-    loss = sample_loss(*scored) + INTERVAL_WEIGHT * interval_loss(*scored)
-    if exercise.banded and model.config.linear_start:
-        loss = loss + CONNECTOME_WEIGHT * connectome_loss(*scored, *exercise.banded)
+def _loss(model: BrainODE, batch: Batch) -> Tensor:
+    prediction = model(batch.features)
+    mean, gp_sd, scored = prediction.mean, batch.features.sd, ~batch.truth.isnan()
+    errors = (mean - batch.truth)[scored]
+    # Relative to the GP's variance. The floor keeps filtered runs, which are nearly free of error, from dominating.
+    loss = errors.square().mean() / gp_sd[scored].square().mean().clamp(min=0.1)
+    # The pinball loss is least when 90 % of the errors lie within 1.645 SD, whatever their tails.
+    excess = (errors.detach().abs() - Z_90 * prediction.sd[scored]) / gp_sd[scored].mean()
+    loss = loss + INTERVAL_WEIGHT * torch.maximum(0.9 * excess, -0.1 * excess).mean()
+    if batch.banded and model.config.linear_start:
+        loss = loss + CONNECTOME_WEIGHT * connectome_loss(mean, batch.features.mean, batch.truth, *batch.banded)
     return loss + model.config.kl_weight * prediction.divergence
+
+
+def connectome_loss(fill: Tensor, gp_fill: Tensor, truth: Tensor, band_passed: Tensor, responses: Tensor) -> Tensor:
+    """Squared error of the band-passed connectome, relative to that of the GP estimate.
+
+    `band_passed` (volumes, regions) is the whole run, and `responses` (volumes, queries) is the filter's response
+    to each queried volume.
+    """
+
+    def connectome(series: Tensor) -> Tensor:
+        return correlation(series - series.mean(0))
+
+    def error(values: Tensor) -> Tensor:
+        filled = band_passed + responses @ (values - truth).nan_to_num()
+        return (connectome(filled) - connectome(band_passed)).square().mean()
+
+    return error(fill) / (error(gp_fill) + 1e-4)

@@ -7,8 +7,7 @@ import numpy as np
 from scipy.signal import unit_impulse
 
 from bids_brainode.arrays import Floats
-from bids_brainode.brainode.inference import reconstruct
-from bids_brainode.brainode.selfcheck import self_check
+from bids_brainode.brainode.inference import reconstruct, self_check
 from bids_brainode.errors import InputError
 from bids_brainode.io.names import own_uri
 from bids_brainode.io.records import Record

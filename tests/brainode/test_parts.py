@@ -6,14 +6,17 @@ import torch
 from scipy.integrate import quad, solve_ivp
 from scipy.signal import lfilter
 
-from bids_brainode.brainode.completion import fit_region_precision
-from bids_brainode.brainode.config import Config
-from bids_brainode.brainode.dynamics import Dynamics, restarts
-from bids_brainode.brainode.encoder import position_encoding
-from bids_brainode.brainode.experts import Timing
-from bids_brainode.brainode.graphs import spatial_graph, state_graph
+from bids_brainode.brainode.features import spatial_graph
+from bids_brainode.brainode.gaussian_process import (
+    Timing,
+    band_kernels,
+    fit_power,
+    fit_region_precision,
+    krige_own_samples,
+    typical_spectrum,
+)
+from bids_brainode.brainode.layers import Config, Dynamics, position_encoding, restarts, state_graph
 from bids_brainode.brainode.segments import MAX_QUERIES, MAX_ROWS, split_run
-from bids_brainode.brainode.spectrum import band_kernels, fit_power, krige_own_samples, typical_spectrum
 
 CPU = torch.device("cpu")
 

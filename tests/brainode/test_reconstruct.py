@@ -5,8 +5,8 @@ import pytest
 import torch
 
 from bids_brainode import reconstruct
+from bids_brainode.brainode.inference import self_check
 from bids_brainode.brainode.model import load_model
-from bids_brainode.brainode.selfcheck import self_check
 from bids_brainode.errors import InputError
 from bids_brainode.learning.weights import BUNDLED
 from bids_brainode.signal.filtering import band_pass

@@ -6,11 +6,11 @@ import torch
 
 from bids_brainode import reconstruct
 from bids_brainode.brainode import training
-from bids_brainode.brainode.config import PRESETS, Config
-from bids_brainode.brainode.episodes import draw_episode
-from bids_brainode.brainode.losses import connectome_loss
-from bids_brainode.brainode.model import BrainODE, Prediction, load_model, save_model
+from bids_brainode.brainode.augmentation import draw_example
+from bids_brainode.brainode.layers import PRESETS, Config
+from bids_brainode.brainode.model import BrainODE, load_model, save_model
 from bids_brainode.brainode.segments import split_run
+from bids_brainode.brainode.training import connectome_loss
 from bids_brainode.errors import InputError
 from bids_brainode.learning.loop import Schedule
 from bids_brainode.learning.weights import BUNDLED, save_weights
@@ -30,7 +30,7 @@ def train(scans, folder, preset="default", start_from=None, epochs=2):
 
 def predict(model, scan):
     parts = split_run(scan.values, scan.times, scan.times[:-1:9] + 0.7, scan.coordinates, CPU)
-    return model(model.gather(*next(parts)[:2]))
+    return model(model.prepare(*next(parts)[:2]))
 
 
 def shaken(config):
@@ -78,10 +78,10 @@ def test_an_interrupted_training_ends_where_a_whole_one_does(scans, tmp_path, mo
     def stop_after_first_epoch(*arguments):
         if any((tmp_path / "cut").glob("brainode.*checkpoint")):
             raise KeyboardInterrupt
-        return draw_episode(*arguments)
+        return draw_example(*arguments)
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(training, "draw_episode", stop_after_first_epoch)
+        patch.setattr(training, "draw_example", stop_after_first_epoch)
         train(scans, tmp_path / "cut")
     assert train(scans, tmp_path / "cut").read_bytes() == whole.read_bytes()
 
@@ -112,14 +112,14 @@ def test_weights_of_another_shape_are_refused(tmp_path):
         load_model(tmp_path / "model", CPU)
 
 
-def test_an_episode_never_shows_what_it_scores(scans):
+def test_an_example_never_shows_what_it_scores(scans):
     rng = np.random.default_rng(0)
-    episodes = [episode for _ in range(100) if (episode := draw_episode(scans[0], rng))]
-    assert len(episodes) > 80
-    for episode in episodes:
-        clock = episode.times.reshape(len(episode.signals), -1)[:, 0]
-        shown = episode.signals[np.searchsorted(clock, episode.query_times)]
-        assert np.array_equal(np.isnan(shown), ~np.isnan(episode.truth))
+    examples = [example for _ in range(100) if (example := draw_example(scans[0], rng))]
+    assert len(examples) > 80
+    for example in examples:
+        clock = example.times.reshape(len(example.signals), -1)[:, 0]
+        shown = example.signals[np.searchsorted(clock, example.query_times)]
+        assert np.array_equal(np.isnan(shown), ~np.isnan(example.truth))
 
 
 def test_the_connectome_loss_is_the_error_of_filling_and_then_filtering(simulate):
@@ -131,7 +131,7 @@ def test_the_connectome_loss_is_the_error_of_filling_and_then_filtering(simulate
         filled[asked] = fill
         return np.mean((np.corrcoef(band_pass(filled, 2.0).T) - np.corrcoef(band_pass(signals, 2.0).T)) ** 2)
 
-    fill, guess = (Prediction(torch.full((3, 12), value, dtype=torch.float64), None, None) for value in (1.0, 0.0))
+    fill, gp_fill = (torch.full((3, 12), value, dtype=torch.float64) for value in (1.0, 0.0))
     arrays = signals[asked], band_pass(signals, 2.0), band_pass(np.eye(80)[:, asked], 2.0)
-    loss = connectome_loss(fill, guess, *(torch.tensor(array.copy()) for array in arrays))
+    loss = connectome_loss(fill, gp_fill, *(torch.tensor(array.copy()) for array in arrays))
     assert float(loss) == pytest.approx(error(1) / (error(0) + 1e-4))

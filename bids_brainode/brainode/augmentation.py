@@ -1,11 +1,10 @@
-"""Training exercises: a real run, changed to another TR or atlas size, with some of its samples hidden."""
+"""Training examples: a real run, changed to another TR or atlas size, with some of its samples hidden."""
 
 from dataclasses import dataclass
 
 import numpy as np
 
 from bids_brainode.arrays import Floats, Mask
-from bids_brainode.brainode.hiding import PATTERNS, hide
 from bids_brainode.brainode.inference import MIN_SAMPLES, centre_and_scale
 from bids_brainode.signal.filtering import band_pass
 from bids_brainode.timeseries import TimeSeries
@@ -14,11 +13,13 @@ MIN_VOLUMES = 40
 MAX_VOLUMES = 400
 MAX_REGIONS = 1000
 MAX_CELLS = 20_000
+# The ways to hide samples: how often each is drawn, and how many of its hidden volumes are scored at most.
+PATTERNS = {"gaps": 0.25, "motion": 0.32, "ends": 0.11, "slower": 0.12, "cells": 0.14, "clocks": 0.06}
 MAX_QUERIES = {"gaps": 24, "motion": 96, "ends": 24, "slower": 24, "cells": 40, "clocks": 24}
 
 
 @dataclass(frozen=True)
-class Episode:
+class Example:
     """Standardised `signals` at `times`, and the `truth` (queries, regions), which is NaN where it is not scored.
 
     Where the queries are all that motion hid, `banded` holds the last two arguments of `connectome_loss`.
@@ -32,8 +33,8 @@ class Episode:
     banded: tuple[Floats, Floats] | None
 
 
-def draw_episode(run: TimeSeries, rng: np.random.Generator) -> Episode | None:
-    """Make a random exercise from a run, or None if this draw leaves too little to show or to predict."""
+def draw_example(run: TimeSeries, rng: np.random.Generator) -> Example | None:
+    """Make a random example from a run, or None if this draw leaves too little to show or to predict."""
     series, times = _vary_sampling(run.values, run.times, rng)
     coordinates = np.full((series.shape[1], 3), np.nan) if run.coordinates is None else run.coordinates
     varies = centre_and_scale(series)[1] > 0
@@ -48,7 +49,7 @@ def draw_episode(run: TimeSeries, rng: np.random.Generator) -> Episode | None:
         # Some tools hand over filtered series, and some signals are smoother than BOLD.
         smooth = band_pass(series, spacing, low_pass=rng.uniform(0.06, 0.12))
         series = smooth + max(rng.uniform(-0.3, 0.4), 0) * (series - smooth)
-    hidden = hide(pattern, series.shape, spacing, rng)
+    hidden = _hide(pattern, series.shape, spacing, rng)
     shown = ~hidden & ~np.isnan(series)
     usable = (shown.sum(0) >= MIN_SAMPLES) & (centre_and_scale(np.where(shown, series, np.nan))[1] > 0)
     series, shown = series[:, usable], shown[:, usable]
@@ -64,7 +65,7 @@ def draw_episode(run: TimeSeries, rng: np.random.Generator) -> Episode | None:
     asked = np.sort(rng.permutation(asked)[:limit])
     clocks = np.broadcast_to(times[:, None], series.shape) if pattern == "clocks" else times
     truth = np.where(shown, np.nan, series)[asked]
-    return Episode(np.where(shown, series, np.nan), clocks, coordinates[usable], times[asked], truth, banded)
+    return Example(np.where(shown, series, np.nan), clocks, coordinates[usable], times[asked], truth, banded)
 
 
 def _vary_sampling(series: Floats, times: Floats, rng: np.random.Generator) -> tuple[Floats, Floats]:
@@ -120,3 +121,48 @@ def _standardise(series: Floats, shown: Mask, degree: int) -> Floats:
     drift = np.linalg.solve(gram, (np.where(shown, series, 0).T @ design)[..., None])[..., 0]
     residual = series - design @ drift.T
     return residual / residual.std(0, where=shown)
+
+
+def _hide(pattern: str, shape: tuple[int, ...], spacing: float, rng: np.random.Generator) -> Mask:
+    """Which of (volumes, regions) to hide."""
+    volumes, regions = shape
+    volume = np.arange(volumes)
+    if pattern == "cells":
+        if rng.random() < 0.2:  # some regions drop out for a while
+            return np.column_stack([_bursts(volumes, 0.1, 8, rng) for _ in range(regions)])
+        cells = rng.random(shape) < rng.uniform(0.03, 0.45)
+        return cells | _bursts(volumes, rng.choice([0, 0, 0.15]), 2, rng)[:, None]
+    if pattern == "clocks":
+        stride = _stride(spacing, rng)
+        if rng.random() < 0.5:  # slice timing
+            return (volume[:, None] + rng.integers(stride, size=regions)) % stride > 0
+        return np.column_stack([_jittered(volumes, stride + 1, rng) for _ in range(regions)])
+    if pattern == "gaps":
+        length = rng.choice([1, 1, 1, 2, 3, 5])
+        slots = np.arange(1, volumes - length, length + 1)
+        firsts = slots[rng.random(len(slots)) < rng.uniform(0.1, 0.45)]
+        hidden = np.isin(volume, firsts[:, None] + np.arange(length))
+    elif pattern == "motion":
+        hidden = _bursts(volumes, rng.uniform(0.08, 0.5), rng.choice([1.3, 2, 2, 3, 4, 12]), rng)
+    elif pattern == "ends":
+        hidden = (volume < rng.integers(6)) | (volume >= volumes - rng.integers(1, 11))
+    else:
+        stride = _stride(spacing, rng)
+        hidden = volume % stride > 0 if rng.random() < 0.65 else _jittered(volumes, stride, rng)
+    return np.broadcast_to(hidden[:, None], shape)
+
+
+def _stride(spacing: float, rng: np.random.Generator) -> int:
+    return int(rng.integers(2, max(int(3.7 / spacing), 2) + 1))
+
+
+def _jittered(volumes: int, stride: int, rng: np.random.Generator) -> Mask:
+    """Hide all but about every `stride`-th volume."""
+    return ~np.isin(np.arange(volumes), np.cumsum(rng.integers(stride - 1, stride + 2, volumes)) - 1)
+
+
+def _bursts(volumes: int, share: float, mean_length: float, rng: np.random.Generator) -> Mask:
+    """Hide about `share` of a run in bursts of random length, as head motion does."""
+    firsts = np.flatnonzero(rng.random(volumes) < -np.log1p(-share) / mean_length)
+    since = np.arange(volumes)[:, None] - firsts
+    return ((since >= 0) & (since < rng.geometric(1 / mean_length, len(firsts)))).sum(1) > 0
