@@ -1,18 +1,33 @@
-"""The group report: a section for each task, atlas and session."""
+"""The group report: a section for each task, atlas and session, with its overview, QC-FC and mean connectomes."""
 
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.special import betaincinv
 
 from bids_brainode.errors import InputError
+from bids_brainode.io.files import read_json
+from bids_brainode.io.names import GROUP_FILES
 from bids_brainode.io.summaries import read_summaries
-from bids_brainode.reports import group_connectivity, group_findings, group_sample, group_scores
+from bids_brainode.io.tables import read_connectome
+from bids_brainode.reports import group_sample, group_scores
 from bids_brainode.reports.analysis import Analysis
+from bids_brainode.reports.drawing import BLUE, GREY, ORANGE, canvas, connectome_caption, draw_connectomes
 from bids_brainode.reports.page import Panel, Section, draw_panels, write_page
-from bids_brainode.reports.tables import ALPHA
+from bids_brainode.reports.tables import ALPHA, tabulate
 
 Panels = dict[str, Callable[[Analysis], Panel]]
+# The broad line lies under the thin one, because the two are often the same.
+LOOKS: dict[str, dict[str, Any]] = {
+    "scrubbed": {"color": ORANGE, "linewidth": 2.6},
+    "reconstructed": {"color": BLUE, "linewidth": 1.2},
+}
+DISTANCE_BINS = 15
 
 
 def write_group_report(output: Path) -> Path:
@@ -39,9 +54,9 @@ def _section(analysis: Analysis) -> Section:
 
 def _panels(analysis: Analysis) -> Panels:
     opening: Panels = {"At a glance": _glance, "Who was included": group_sample.inclusion}
-    connectivity: Panels = {"QC-FC": group_connectivity.qc_fc}
+    connectivity: Panels = {"QC-FC": qc_fc}
     if analysis.summary.has("connectome"):
-        connectivity["Mean connectomes"] = group_connectivity.mean_connectomes
+        connectivity["Mean connectomes"] = mean_connectomes
     if not analysis.summary.has("participants"):
         return opening | (connectivity if analysis.summary.has("qcfc") else {})
     compared = []
@@ -55,11 +70,11 @@ def _panels(analysis: Analysis) -> Panels:
         **connectivity,
         "Person scores": group_scores.person_scores,
         "Calibration": group_scores.calibration,
-        "What nuisance still explains": group_scores.explained,
-        **{f"Contrast: {group}": partial(group_findings.contrast, group=group) for group in sorted(compared)},
-        "Regions in single people": group_findings.regions_in_people,
-        "Hyperedges": group_findings.hyperedges,
-        "People": group_findings.people_table,
+        "Residual confounding": group_scores.explained,
+        **{f"Contrast: {group}": partial(group_scores.contrast, group=group) for group in sorted(compared)},
+        "Regions in single people": group_scores.regions_in_people,
+        "Hyperedges": group_scores.hyperedges,
+        "People": group_scores.people_table,
     }
 
 
@@ -78,5 +93,69 @@ def _glance(analysis: Analysis) -> Panel:
         tiles.append((f"{differing} of {len(analysis.regions):,}", "regions differ from the controls"))
     against = "the rest" if summary.control_label is None else "controls"
     adjusted = ", ".join(summary.covariates) + " and " * bool(summary.covariates) + "the amount of data"
-    reading = f"Everyone is scored against {against}, allowing for {adjusted}."
+    reading = f"Everyone is scored against {against}, adjusted for {adjusted}."
     return Panel(reading, tiles=tiles, notes=summary.notes)
+
+
+def qc_fc(analysis: Analysis) -> Panel:
+    edges = analysis.read("qcfc").dropna(subset=list(LOOKS))
+    if edges.empty:
+        return Panel(finding="QC-FC takes three or more people whose mean framewise displacement is known and differs.")
+    placed = edges.dropna(subset="distance")
+    figure, axes = canvas(2.6, 1, 1 if placed.empty else 2)
+    reach = max(edges[list(LOOKS)].abs().max().max(), 0.1)
+    for kind, look in LOOKS.items():
+        axes[0].stairs(*np.histogram(edges[kind], 50, (-reach, reach)), label=kind.capitalize(), **look)
+    axes[0].axvline(0, color=GREY, linewidth=0.6)
+    axes[0].set(xlabel="QC-FC: an edge's correlation with mean FD", ylabel="Edges")
+    figure.legend(loc="outside upper right", ncols=2)
+    if not placed.empty:
+        bins = placed["distance"].rank(method="first") * DISTANCE_BINS // (len(placed) + 1)
+        medians = placed.groupby(bins)[["distance", *LOOKS]].median()
+        for kind, look in LOOKS.items():
+            axes[1].plot(medians["distance"], medians[kind], **look)
+        height = max(1.1 * medians[list(LOOKS)].abs().max().max(), 0.25)
+        axes[1].axhline(0, color=GREY, linewidth=0.6)
+        axes[1].set(xlabel="Distance between the regions (mm)", ylabel="Median QC-FC", ylim=(-height, height))
+    people = _people_with_motion(analysis)
+    table = pd.DataFrame(
+        {
+            "connectome": [kind.capitalize() for kind in LOOKS],
+            "people": people,
+            "median_r": edges[list(LOOKS)].abs().median().to_numpy(),
+            "chance_r": chance_median(people),
+            "distance_r": placed[["distance", *LOOKS]].corr("spearman")["distance"].to_numpy()[1:],
+        }
+    )
+    return Panel(
+        "Each edge's correlation with mean FD. It should be narrow, centred on zero and flat over "
+        "distance, with the reconstructed connectomes no worse than the scrubbed. Site and group are not adjusted for.",
+        figure,
+        [tabulate(table)],
+        finding=f"After reconstruction, the median |QC-FC| is {edges['reconstructed'].abs().median():.2f}. "
+        f"Chance gives {chance_median(people):.2f}.",
+    )
+
+
+def chance_median(people: int) -> float:
+    """The median |r| of unrelated Gaussian values, whose r² follows a beta distribution."""
+    return float(np.sqrt(betaincinv(0.5, people / 2 - 1, 0.5)))
+
+
+def mean_connectomes(analysis: Analysis) -> Panel:
+    names = [name for name in analysis.summary.files if name.endswith(GROUP_FILES["connectome"])]
+    groups = {read_json((analysis.output / name).with_suffix(".json")).get("Group"): name for name in names}
+    paths = {f"Group: {group}": name for group, name in groups.items() if group}
+    means = {
+        title: read_connectome(analysis.output / name) for title, name in (paths or {"Everyone": names[0]}).items()
+    }
+    return Panel(
+        f"Reconstructed connectomes, averaged over everyone with a usable run. {connectome_caption(analysis.regions)}",
+        draw_connectomes(means, analysis.regions),
+    )
+
+
+def _people_with_motion(analysis: Analysis) -> int:
+    runs, people = analysis.read("qc"), analysis.people
+    usable = people["participant_id"].isin(runs["participant_id"][runs["status"] == "usable"])
+    return int(people["mean_fd"][usable].count())

@@ -1,12 +1,13 @@
-"""People's scores, and whether they can be trusted."""
+"""The group report's panels on people's scores: whether they are calibrated, and what they found."""
 
 import numpy as np
 import pandas as pd
 from matplotlib.ticker import PercentFormatter
 
 from bids_brainode.reports.analysis import Analysis
-from bids_brainode.reports.drawing import BLUE, GREY, INK, canvas, short
-from bids_brainode.reports.page import Panel
+from bids_brainode.reports.drawing import BLUE, GREY, INK, canvas, draw_regions, regions_caption, short
+from bids_brainode.reports.page import NOT_NORMAL, Panel
+from bids_brainode.reports.participant import LISTED_REGIONS, read_hyperedges
 from bids_brainode.reports.strips import draw_strips, strips_height
 from bids_brainode.reports.tables import ALPHA, counted, tabulate
 
@@ -17,6 +18,7 @@ HALVES = {
     "minutes_kept": ("Less data", "More data"),
     "share_filled": ("Less filled", "More filled"),
 }
+MOST_HYPEREDGES = 500
 
 
 def person_scores(analysis: Analysis) -> Panel:
@@ -30,7 +32,7 @@ def person_scores(analysis: Analysis) -> Panel:
     for ax, (by, own) in zip(axes, levels.items(), strict=True):
         draw_strips(ax, people, "z", by, own, analysis.colours)
         ax.axvline(0, color=GREY, linewidth=0.6, zorder=0)
-    axes[-1].set_xlabel("The person's z (high is unusual)")
+    axes[-1].set_xlabel("The person's z (higher deviates more)")
     figure.legend(
         axes[0].lines[: len(levels["group"])], map(short, levels["group"]), loc="outside upper right", ncols=4
     )
@@ -50,7 +52,7 @@ def calibration(analysis: Analysis) -> Panel:
         return Panel(finding=f"Calibration cannot be checked. {why}")
     regions = analysis.region_scores.dropna(subset="p")
     regions = regions[regions["participant_id"].isin(controls.index)]
-    rates = false_alarms(controls.assign(rate=(regions["p"] < ALPHA).groupby(regions["participant_id"]).mean()))
+    rates = false_positives(controls.assign(rate=(regions["p"] < ALPHA).groupby(regions["participant_id"]).mean()))
     figure, (left, right) = canvas(max(2.9, 0.7 + 0.19 * len(rates)), 1, 2, width_ratios=[1, 1.15])
     left.plot([0, 1], [0, 1], color=INK, linewidth=0.7, linestyle="--")
     left.ecdf(controls["p"].dropna(), color=BLUE)
@@ -63,16 +65,16 @@ def calibration(analysis: Analysis) -> Panel:
     right.xaxis.set_major_formatter(PercentFormatter(1))
     alarmed = controls.index.isin(analysis.findings["participant_id"]).sum()
     return Panel(
-        "Each control was scored by a model that never saw them. Both plots should follow the dashed line. Controls "
-        "who make up the null do so as a whole by construction, so the real test is on the right: no site, and no "
-        "level of motion or data, should stray from 5%.",
+        "Each control was scored by a model that never saw them. Both plots should follow the dashed line. The left "
+        "does so by construction when these controls form the null distribution. The real check is on the right: the "
+        "false positive rate should be near 5% at every site and every level of motion or data.",
         figure,
         finding=f"{counted(len(controls), 'control')}: {(controls['p'] < ALPHA).sum()} with p < {ALPHA}, and {alarmed} "
         f"with a region that survives correction. Chance gives {ALPHA * len(controls):.1f} of each.",
     )
 
 
-def false_alarms(controls: pd.DataFrame) -> pd.DataFrame:
+def false_positives(controls: pd.DataFrame) -> pd.DataFrame:
     """The mean, standard error and count of `rate` in all controls, in halves of them, and at each site."""
     strata = [pd.Series("All", controls.index)]
     for name, (less, more) in HALVES.items():
@@ -109,3 +111,84 @@ def explained(analysis: Analysis) -> Panel:
         [tabulate(shares[["source", "before", "after", "p", "after_regions"]], "Variance explained")],
         caution=f"People's z still depends on: {remaining}. Read the scores with that in mind." if remaining else "",
     )
+
+
+def contrast(analysis: Analysis, group: str) -> Panel:
+    contrasts = analysis.read("contrasts")
+    own = analysis.regions[["region"]].merge(contrasts[contrasts["group"] == group], "left", on="region")
+    if own["effect"].isna().all():
+        return Panel(finding="This group has no contrast. The notes above say why.")
+    found = own["p_fwe"] < ALPHA
+    ranked = own.sort_values("effect", key=abs, ascending=False).sort_values(["p_fwe", "p"], kind="stable")
+    listed = ranked.head(found.sum() or LISTED_REGIONS)[["region", "effect", "p", "p_fwe"]]
+    differing = counted(found.sum(), "region differs", "regions differ")
+    return Panel(
+        f"{regions_caption(analysis.regions)} Red deviates more in this group than in the controls, and blue less. "
+        f"Rings mark a p under {ALPHA} after correction for all regions; the others may be chance.",
+        draw_regions(analysis.regions, own["effect"], found, "Difference from the controls (SD)", signed=True, reach=1),
+        [tabulate(listed, "Significant regions" if found.any() else "The lowest p-values, none significant")],
+        finding=f"{differing} from the controls after correction." + f" {NOT_NORMAL}" * (not found.any()),
+    )
+
+
+def regions_in_people(analysis: Analysis) -> Panel:
+    if not analysis.has_p:
+        return Panel(finding=NO_P)
+    people, findings, regions = analysis.scored, analysis.findings, analysis.regions
+    # Where all count as controls, all are of interest.
+    is_control = people["control"] & (not people["control"].all())
+    in_control = findings["participant_id"].isin(people["participant_id"][is_control])
+    found, whose = findings[~in_control], "people outside the control group" if is_control.any() else "people"
+    finding = (
+        f"At least one region is significant in {found['participant_id'].nunique()} of {(~is_control).sum():,} {whose}."
+    )
+    if found.empty:
+        return Panel(finding=f"{finding} {NOT_NORMAL}")
+    counts = regions[["region"]].assign(people=_count_by_region(regions, found))
+    if is_control.any():
+        counts["controls_found"] = _count_by_region(regions, findings[in_control])
+    marked = counts["people"] > 0
+    return Panel(
+        f"{regions_caption(regions)} Rings mark regions with a corrected p under {ALPHA} in someone, and darker "
+        "means in more people. By chance, about 1 person in 20 has such a region. This count is not a test.",
+        draw_regions(regions, counts["people"], marked, "People with a significant score", signed=False, reach=4),
+        [tabulate(counts[marked].sort_values("people", ascending=False, kind="stable"))],
+        finding=finding,
+    )
+
+
+def hyperedges(analysis: Analysis) -> Panel:
+    if not analysis.has_p:
+        return Panel(finding=f"{NO_P} No onset is shown without one.")
+    edges, _ = read_hyperedges(analysis.path("hyperedges"))
+    found = edges[edges["p"] < ALPHA].sort_values("score", ascending=False, kind="stable")
+    if found.empty:
+        return Panel(finding=f"No hyperedge is significant, so no onset is shown. {NOT_NORMAL}")
+    listed = found.head(MOST_HYPEREDGES).merge(analysis.scored[["participant_id", "group"]], on="participant_id")
+    run = ["run"] * bool(analysis.scored["runs"].max() > 1)
+    columns = ["participant_id", "group", *run, "regions", "direction", "onset", "duration", "p"]
+    caption = f"The {MOST_HYPEREDGES} strongest of {len(found):,}" * (len(found) > MOST_HYPEREDGES)
+    return Panel(
+        "Groups of regions with hyper- or hypoconnectivity, the strongest first. The window is where that was "
+        "clearest, and its ends are approximate. p is corrected within each person, but not over people.",
+        tables=[tabulate(listed[columns], caption, analysis.links)],
+        finding=f"A hyperedge has p < {ALPHA} in {found['participant_id'].nunique()} of {len(analysis.scored):,} "
+        "people. Chance gives about 1 in 20.",
+    )
+
+
+def people_table(analysis: Analysis) -> Panel:
+    people = analysis.scored.sort_values("z", ascending=False, kind="stable")
+    found = people["participant_id"].map(analysis.findings["participant_id"].value_counts()).fillna(0)
+    people = people.assign(regions_found=found.where(people["p"].notna()))
+    described = ["participant_id", "group", "site", "mean_fd", "minutes_kept", "share_filled"]
+    table = people[[*described, "z", "p", "rank", "regions_found"]].dropna(axis=1, how="all")
+    return Panel(
+        "Click a heading to sort, or a person for their report. Rank 1 is above every control. Regions found are "
+        f"those with a corrected p under {ALPHA}. No p is corrected for the number of people.",
+        tables=[tabulate(table, links=analysis.links)],
+    )
+
+
+def _count_by_region(regions: pd.DataFrame, findings: pd.DataFrame) -> pd.Series:
+    return regions["region"].map(findings["region"].value_counts()).fillna(0)

@@ -1,7 +1,9 @@
 """Pages, made of sections, made of panels. A panel that fails costs only itself."""
 
+import gc
 import logging
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
@@ -56,10 +58,8 @@ def draw_panels(makers: Mapping[str, Callable[[Subject], Panel]], subject: Subje
     drawn, output = [], getattr(subject, "output", None)
     for title, make in makers.items():
         try:
-            with house_style():
-                panel = make(subject)
-                image = as_data_uri(panel.figure) if panel.figure else None
-            drawn.append(Drawn(title, replace(panel, figure=None), image))
+            with house_style(), _collector_paused():
+                drawn.append(_draw(title, make(subject)))
         except Exception as error:
             logger.warning("%s: the report lacks “%s”. %s: %s", name, title, type(error).__name__, error)
             logger.debug("Traceback", exc_info=error)
@@ -72,6 +72,21 @@ def write_page(path: Path, template: str, methods: Iterable[str], **content: Any
     shared = {"methods": paragraphs, "works": works_cited(" ".join(paragraphs)), "version": __version__}
     write_text(path, _templates().get_template(template).render(**shared, **content))
     return path
+
+
+def _draw(title: str, panel: Panel) -> Drawn:
+    return Drawn(title, replace(panel, figure=None), as_data_uri(panel.figure) if panel.figure else None)
+
+
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Figures that outlive a few garbage collections set off a full one, which is slow once PyTorch is loaded."""
+    resume = gc.enable if gc.isenabled() else gc.disable
+    gc.disable()
+    try:
+        yield
+    finally:
+        resume()
 
 
 @cache

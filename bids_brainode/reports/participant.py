@@ -1,27 +1,28 @@
-"""A person's report: a verdict on each run, then its figures."""
+"""A person's report: a verdict on each run, its quality, then its scores, which are no findings without a reference."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
+from typing import Any
+
+import pandas as pd
+from matplotlib.figure import Figure
 
 from bids_brainode.errors import InputError
 from bids_brainode.io.entities import entities_of, stem_of, without
+from bids_brainode.io.files import read_json
 from bids_brainode.io.names import RUN_FILES
 from bids_brainode.io.records import Record, read_records
-from bids_brainode.reports import run_filling, run_quality, run_scores
-from bids_brainode.reports.page import Panel, Section, draw_panels, write_page
-from bids_brainode.reports.run import Run
+from bids_brainode.io.tables import read_table
+from bids_brainode.reports.drawing import BLUE, FAINT, GREY, VERMILION, draw_regions, regions_caption, short
+from bids_brainode.reports.page import NOT_NORMAL, Panel, Section, draw_panels, write_page
+from bids_brainode.reports.run import Run, carpets, connectome, motion, self_check, span_of, timed_canvas, traces
+from bids_brainode.reports.tables import ALPHA, P_FORMAT, counted, formatted, tabulate
 
-MOTION = {"Motion and flags": run_quality.motion}
-FIGURES = {
-    "Before and after": run_quality.carpets,
-    "Filled samples": run_filling.traces,
-    "Self-check": run_filling.self_check,
-    "Connectome": run_quality.connectome,
-    "Region scores": run_scores.region_scores,
-    "Hyperedges": run_scores.hyperedges,
-}
-PANELS = {"usable": MOTION | FIGURES, "excluded": MOTION, "failed": {}}
+LISTED_REGIONS, LISTED_HYPEREDGES = 5, 6
+DIRECTION_NAMES = {"too much": "Hyperconnectivity", "too little": "Hypoconnectivity"}
+DIRECTION_COLOURS = {"Hyperconnectivity": VERMILION, "Hypoconnectivity": BLUE}
+NO_P = "The reference has too few controls for p-values, so nothing here counts as a finding."
 
 
 def write_participant_report(output: Path, label: str) -> Path:
@@ -37,11 +38,27 @@ def write_participant_report(output: Path, label: str) -> Path:
         raise InputError(f"{output} holds no results for sub-{label}. Run the participant level first.")
     verdicts, sections = [], list(_pooled_sections(output, records))
     for record in records:
-        verdict, *panels = draw_panels({"Verdict": _verdict, **PANELS[record.status]}, Run(output, record), record.name)
+        makers = {"Verdict": _verdict, **panels_for(record.status)}
+        verdict, *panels = draw_panels(makers, Run(output, record), record.name)
         sections.append(Section(record.name, _title(record.name), panels))
         verdicts.append((record.status, sections[-1], verdict))
     path, methods = output / f"sub-{label}.html", (record.methods for record in records)
     return write_page(path, "participant.html", methods, title=f"sub-{label}", verdicts=verdicts, sections=sections)
+
+
+def panels_for(status: str) -> dict[str, Callable[[Run], Panel]]:
+    """What a run's section shows, by title."""
+    panels: dict[str, Callable[[Run], Panel]] = {} if status == "failed" else {"Motion and censoring": motion}
+    if status != "usable":
+        return panels
+    return panels | {
+        "Before and after": carpets,
+        "Filled samples": traces,
+        "Self-check": self_check,
+        "Connectome": connectome,
+        "Region scores": region_scores,
+        "Hyperedges": hyperedges,
+    }
 
 
 def _verdict(run: Run) -> Panel:
@@ -52,7 +69,7 @@ def _verdict(run: Run) -> Panel:
     if record.status == "usable":
         tiles.append((_percent(quality["share_reconstructed"]), "reconstructed"))
     else:
-        tiles.append((_percent(quality["volumes_flagged"] / quality["volumes"]), "of volumes flagged"))
+        tiles.append((_percent(quality["volumes_flagged"] / quality["volumes"]), "of volumes censored"))
     if "regions" in quality:
         tiles.append((f"{quality['regions_lost']} of {quality['regions']}", "regions lost"))
     if quality["mean_fd"] is not None:
@@ -62,7 +79,7 @@ def _verdict(run: Run) -> Panel:
         return Panel(finding=f"Reason: {record.reason}.", tiles=tiles, notes=record.notes)
     scores = run.sidecar("regions")
     if scores["Calibrated"]:
-        return Panel(finding=run_scores.as_a_whole(scores), tiles=tiles, notes=record.notes)
+        return Panel(finding=_person_result(scores), tiles=tiles, notes=record.notes)
     uncalibrated = "The scores below are not calibrated. For z and p, run the group level or give --reference."
     return Panel(tiles=tiles, notes=[*record.notes, uncalibrated])
 
@@ -78,7 +95,7 @@ def _pooled_sections(output: Path, records: Sequence[Record]) -> Iterator[Sectio
         shared = without(entities_of(path), ["desc"])
         runs = [record for record in usable if shared.items() <= entities_of(record.name).items()]
         if len(runs) > 1:
-            makers = {"Region scores": partial(run_scores.region_scores, pooled=path)}
+            makers = {"Region scores": partial(region_scores, pooled=path)}
             panels = draw_panels(makers, Run(output, runs[0]), path.stem)
             yield Section(path.stem, f"{_title(stem_of(shared))} · {len(runs)} runs pooled", panels)
 
@@ -86,3 +103,103 @@ def _pooled_sections(output: Path, records: Sequence[Record]) -> Iterator[Sectio
 def _title(name: str) -> str:
     """A file's entities, less the person's."""
     return " · ".join(name.split("_")[1:])
+
+
+def region_scores(run: Run, pooled: Path | None = None) -> Panel:
+    """The run's own scores, or the `pooled` ones that it is part of."""
+    path, regions = pooled or run.path("regions"), run.regions
+    scores, sidecar = read_table(path), read_json(path.with_suffix(".json"))
+    value = "z" if sidecar["Calibrated"] else "score"
+    if scores[value].isna().all():
+        return Panel(finding=f"No region could be scored. {NOT_NORMAL}")
+    ranked = scores.dropna(subset=value).sort_values(value, ascending=False, kind="stable")
+    if not sidecar["Calibrated"]:
+        highest = ranked.head(LISTED_REGIONS)
+        ringed = pd.Series(scores.index.isin(highest.index))
+        return Panel(
+            f"{regions_caption(regions)} Darker regions took part in more unusual co-activations. Rings mark the "
+            "highest scores, which every run has.",
+            draw_regions(regions, scores["score"], ringed, "Uncalibrated score", signed=False, reach=1),
+            [tabulate(highest[["region", "score"]])],
+            caution="These scores are not calibrated: they are not findings, and cannot be compared between people.",
+        )
+    found = scores["p_fwe"] < ALPHA
+    listed = ranked[found[ranked.index] | ranked.index.isin(ranked.index[:LISTED_REGIONS])]
+    return Panel(
+        f"{regions_caption(regions)} Red regions deviate more than in the reference's controls. Rings mark a "
+        f"corrected p under {ALPHA}. With n controls, p cannot fall below 1/(n + 1).",
+        draw_regions(regions, scores["z"], found, "z against the reference", signed=True, reach=4),
+        [tabulate(listed[["region", "z", "p", "p_fwe"]], "The highest regions")],
+        finding=_calibrated_finding(sidecar, int(found.sum())),
+        caution=NO_P * (sidecar["PersonP"] is None),
+    )
+
+
+def hyperedges(run: Run) -> Panel:
+    edges, sidecar = read_hyperedges(run.path("hyperedges"))
+    if edges.empty:
+        return Panel(finding=f"This run has no hyperedge. {NOT_NORMAL}")
+    what = "A hyperedge is a group of regions that co-activate. "
+    if not sidecar["Calibrated"]:
+        highest = _numbered(edges.drop_duplicates("regions").head(LISTED_HYPEREDGES))
+        return Panel(
+            what + "Each bar is the window in which one scored highest.",
+            _timeline(run, highest, "Uncalibrated: the highest scores, not findings"),
+            [tabulate(highest[["number", "regions", "score"]])],
+            caution="This timeline is uncalibrated. Every run has a highest score, so a bar is not an event's onset.",
+        )
+    found = _numbered(edges[edges["p"] < ALPHA])
+    if found.empty:
+        return Panel(
+            what + "The time of one is shown only if it is significant against the controls.",
+            tables=[
+                tabulate(edges.head(LISTED_REGIONS)[["regions", "direction", "p"]], "The strongest, none significant")
+            ],
+            finding=f"No hyperedge is significant, so no onset is shown. {NOT_NORMAL}",
+            caution=NO_P * bool(edges["p"].isna().all()),
+        )
+    return Panel(
+        what + "Each bar is the window in which one was most unusual, and its ends are approximate. p is corrected "
+        "for all groups and windows.",
+        _timeline(run, found, f"Hyperedges with p < {ALPHA}"),
+        [tabulate(found[["number", "regions", "direction", "onset", "duration", "p"]])],
+        finding=f"{counted(len(found), 'hyperedge is', 'hyperedges are')} significant.",
+    )
+
+
+def read_hyperedges(path: Path) -> tuple[pd.DataFrame, dict[str, Any]]:
+    """The table, worded for a page, and its sidecar."""
+    edges, sidecar = read_table(path), read_json(path.with_suffix(".json"))
+    names = [" · ".join(members.split(sidecar["regions"]["Delimiter"])) for members in edges["regions"]]
+    return edges.assign(regions=names, direction=edges["direction"].replace(DIRECTION_NAMES)), sidecar
+
+
+def _person_result(sidecar: dict[str, Any]) -> str:
+    z, p = formatted(sidecar["PersonZ"], "z.2f"), formatted(sidecar["PersonP"], P_FORMAT)
+    return f"Against the reference, z = {z} and p = {p} over all regions."
+
+
+def _calibrated_finding(sidecar: dict[str, Any], found: int) -> str:
+    whole = _person_result(sidecar)
+    if sidecar["PersonP"] is None:
+        return whole
+    regions = f"{counted(found, 'region has', 'regions have')} a corrected p under {ALPHA}."
+    return f"{whole} {regions}" + f" {NOT_NORMAL}" * (not found)
+
+
+def _numbered(edges: pd.DataFrame) -> pd.DataFrame:
+    return edges.assign(number=range(1, len(edges) + 1))
+
+
+def _timeline(run: Run, edges: pd.DataFrame, title: str) -> Figure:
+    start, end = span_of(run.reconstructed[1])
+    end = max(end, (edges["onset"] + edges["duration"]).max())
+    figure, (ax,) = timed_canvas(0.9 + 0.36 * len(edges), 1, (start, end))
+    colours = [DIRECTION_COLOURS.get(direction, GREY) for direction in edges["direction"]]
+    ax.hlines(edges["number"], start, end, FAINT, linewidth=0.8, zorder=0)
+    ax.barh(edges["number"], edges["duration"], 0.28, edges["onset"], color=colours)
+    for edge in edges.itertuples():
+        direction = f"{edge.direction}: " if edge.direction in DIRECTION_COLOURS else ""
+        ax.text(start + (end - start) / 100, edge.number - 0.25, short(direction + edge.regions, 120), fontsize=7.5)
+    ax.set(title=title, ylabel="Hyperedge", yticks=edges["number"], ylim=(len(edges) + 0.45, 0.25))
+    return figure

@@ -1,21 +1,63 @@
-"""One run's stored files, each read once, and the clock that its figures share."""
+"""One run's stored files, and the panels on its quality: motion, carpets, filled samples, self-check and connectome."""
 
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
+from matplotlib import colormaps
 from matplotlib.axes import Axes
+from matplotlib.colors import Normalize
 from matplotlib.figure import Figure
+from matplotlib.image import AxesImage
 
-from bids_brainode.arrays import Floats
+from bids_brainode.arrays import Floats, Integers, Mask
+from bids_brainode.io.carpet import read_carpet
 from bids_brainode.io.files import read_json
 from bids_brainode.io.records import Record
 from bids_brainode.io.stored import read_regions, read_timed
+from bids_brainode.io.tables import read_connectome, read_table
 from bids_brainode.io.timing import Timing
-from bids_brainode.reports.connectomes import by_network
-from bids_brainode.reports.drawing import WIDTH
+from bids_brainode.reports.drawing import (
+    AMBER,
+    BLUE,
+    GREY,
+    INK,
+    VERMILION,
+    WIDTH,
+    by_network,
+    canvas,
+    connectome_caption,
+    draw_connectomes,
+    evenly,
+    short,
+)
+from bids_brainode.reports.page import Panel
+from bids_brainode.reports.tables import counted, formatted
+from bids_brainode.signal.grids import measured_share
+from bids_brainode.signal.interpolation import Z_90
+
+# Each trace's axis label, and the sidecar key of its threshold. Series input has none: another tool censored it.
+TRACES = {
+    "framewise_displacement": ("FD (mm)", "FramewiseDisplacementThreshold"),
+    "std_dvars": ("Std. DVARS", "DVARSThreshold"),
+}
+CAUSES = {
+    "framewise_displacement": "for motion",
+    "dvars": "for DVARS",
+    "non_steady_state": "for non-steady state",
+    "missing": "missing in the input",
+}
+CARPET_ROWS, CARPET_COLUMNS, CARPET_LEVELS, CARPET_SD = 150, 800, 16, 2
+TRACED_REGIONS, TRACED_SAMPLES = 3, 240
+METHODS = {
+    "brainode": "BrainODE",
+    "spline": "Cubic spline",
+    "linear": "Linear interpolation",
+    "mean": "The region's mean",
+}
 
 
 @dataclass(frozen=True)
@@ -74,3 +116,152 @@ def timed_canvas(height: float, rows: int, span: tuple[float, float], gap: float
 def legend_above(figure: Figure, ax: Axes) -> None:
     handles, labels = ax.get_legend_handles_labels()
     figure.legend(handles, labels, loc="upper right", bbox_to_anchor=(0.925, 1), ncols=4, borderaxespad=0)
+
+
+def motion(run: Run) -> Panel:
+    outliers = read_table(run.path("outliers"))
+    traces = read_table(run.path("motion")) if run.has("motion") else pd.DataFrame()
+    censored = outliers["outlier"].to_numpy(bool)
+    causes = ", ".join(f"{outliers[name].sum()} {why}" for name, why in CAUSES.items() if np.any(outliers.get(name, 0)))
+    finding = f"{censored.sum()} of {counted(len(outliers), 'volume')} censored" + (f": {causes}." if causes else ".")
+    if traces.empty and not censored.any():
+        return Panel(finding=f"{finding} The input has no motion traces.")
+    # An excluded run has no series, and so no record of its volumes' times.
+    timing = run.denoised[1] if run.has("denoised") else Timing(np.arange(1.0, len(outliers) + 1), 1)
+    figure, axes = timed_canvas(1.1 + 0.75 * traces.shape[1], traces.shape[1] or 1, span_of(timing))
+    axes[-1].set_xlabel("Time (s)" if run.has("denoised") else "Volume")
+    for ax in axes:
+        _shade(ax, timing, np.flatnonzero(censored))
+    for ax, name in zip(axes, traces, strict=False):
+        label, key = TRACES[name]
+        ax.plot(timing.times, traces[name], color=BLUE, linewidth=1)
+        if threshold := run.sidecar("outliers").get(key):
+            ax.axhline(threshold, color=INK, linewidth=0.7, linestyle="--", label="Threshold")
+        ax.set(ylabel=label, ylim=(0, None))
+    legend_above(figure, axes[0])
+    reading = "Shaded volumes were censored: their values were never used. "
+    if traces.empty:
+        axes[0].set(yticks=[], ylabel="Censored")
+        return Panel(reading + "The input has no motion traces.", figure, finding=finding)
+    reading += "FD is framewise displacement, and DVARS the change in the image since the previous volume."
+    return Panel(reading, figure, finding=finding)
+
+
+def carpets(run: Run) -> Panel:
+    (denoised, acquired), (signals, grid) = run.denoised, run.reconstructed
+    rows = run.covered.index[evenly(len(run.covered), CARPET_ROWS)]
+    if run.has("carpet"):
+        title, before = "Before: region means, as acquired", read_carpet(run.path("carpet"))[:, rows]
+    else:
+        title, before = "Before: the input series, with missing samples in amber", _standardised(denoised[:, rows])
+    figure, (upper, lower) = timed_canvas(3.9, 2, span_of(acquired))
+    _carpet(upper, before, acquired, title)
+    title = "After: denoised, filled and filtered" if run.is_filtered else "After: denoised and filled"
+    image = _carpet(lower, _standardised(signals[:, rows]), grid, title)
+    bar = figure.colorbar(image, figure.add_axes((0.935, 0.35, 0.011, 0.35)), ticks=[-CARPET_SD, 0, CARPET_SD])
+    bar.set_label("Signal (SD)", labelpad=0)
+    bar.outline.set_linewidth(0)
+    thinned = f" {len(rows)} evenly spaced regions are drawn." * (len(rows) < len(run.covered))
+    reading = (
+        "Each row is a region. Sharp stripes across all rows are usually motion, and should be gone afterwards. "
+        f"Long filled stretches look flat.{thinned}"
+    )
+    return Panel(reading, figure)
+
+
+def connectome(run: Run) -> Panel:
+    matrices = {"Reconstructed connectome": read_connectome(run.path("connectome"))}
+    return Panel(connectome_caption(run.regions), draw_connectomes(matrices, run.regions))
+
+
+def _shade(ax: Axes, timing: Timing, volumes: Integers) -> None:
+    stretches = [own for own in np.split(timing.times[volumes], np.flatnonzero(np.diff(volumes) > 1) + 1) if len(own)]
+    bars = [(own[0] - timing.tr / 2, own[-1] - own[0] + timing.tr) for own in stretches]
+    ax.broken_barh(bars, (0, 1), transform=ax.get_xaxis_transform(), color=AMBER, linewidth=0, label="Censored")
+
+
+def _standardised(signals: Floats) -> Floats:
+    return (signals - np.nanmean(signals, 0)) / np.nanstd(signals, 0)
+
+
+def _carpet(ax: Axes, scores: Floats, timing: Timing, title: str) -> AxesImage:
+    """Each column of pixels shows the nearest of the (samples, regions), so that irregular times fall in place."""
+    start, end = span_of(timing)
+    columns = min(round((end - start) / timing.tr), CARPET_COLUMNS)
+    moments = start + (np.arange(columns) + 0.5) * (end - start) / columns
+    nearest = np.abs(moments[:, None] - timing.times).argmin(1)
+    cells = np.where(np.abs(timing.times[nearest] - moments) < timing.tr, scores[nearest].T, np.nan)
+    colours = colormaps["gray"].resampled(CARPET_LEVELS).with_extremes(bad=AMBER)
+    ax.set(title=title, ylabel="Region", yticks=[])
+    scale = Normalize(-CARPET_SD, CARPET_SD)
+    return ax.imshow(cells, colours, scale, extent=(start, end, 1, 0), aspect="auto", interpolation="none")
+
+
+def traces(run: Run) -> Panel:
+    (denoised, acquired), (signals, grid) = run.denoised, run.reconstructed
+    sd, _ = read_timed(run.output, run.record, "uncertainty")
+    # Spread over the atlas, and so not picked for how well they were filled.
+    regions = run.covered.iloc[np.unique((np.arange(TRACED_REGIONS) + 0.5) * len(run.covered) // TRACED_REGIONS)]
+    shares = [
+        measured_share(denoised[:, [column]], acquired.times, acquired.tr, grid.times) for column in regions.index
+    ]
+    filled = np.column_stack(shares) < 0.5
+    shown = _most_filled(filled)
+    times = grid.times[shown]
+    near = (acquired.times >= times[0]) & (acquired.times <= times[-1])
+    figure, axes = timed_canvas(1 + 1.05 * len(regions), len(regions), (times[0] - grid.tr, times[-1] + grid.tr), 0.3)
+    for ax, (column, name), own in zip(axes, regions["region"].items(), filled[shown].T, strict=True):
+        measured, scale = denoised[:, column], np.nanstd(denoised[:, column])
+        line = (signals[shown, column] - signals[:, column].mean()) / scale
+        reach = Z_90 * sd[shown, column] / scale
+        dots = (measured[near] - np.nanmean(measured)) / scale
+        ax.plot(acquired.times[near], dots, "o", color=GREY, markersize=2.6, label="Measured")
+        ax.plot(times, line, color=BLUE, label="Filtered" if run.is_filtered else "Series")
+        if own.any():
+            ax.plot(times[own], line[own], "o", color=VERMILION, markersize=3, label="Filled")
+        if (banded := own & (reach > 0)).any():
+            # A step for each sample, so that a lone one has a band too.
+            edges = (times[:, None] + [-grid.tr / 2, grid.tr / 2]).ravel()
+            low, high, where = (values.repeat(2) for values in (line - reach, line + reach, banded))
+            ax.fill_between(edges, low, high, where, color=AMBER, linewidth=0, label="Uncertainty")
+        ax.set(title=short(name, 40), ylabel="Signal (SD)", yticks=[-2, 0, 2])
+    legend_above(figure, max(axes, key=lambda ax: len(ax.get_legend_handles_labels()[0])))
+    reading = "Grey dots are measured samples, before filtering. The line is the final series. "
+    if not filled.any():
+        reading += "Nothing in these regions needed filling."
+    elif run.record.settings["reconstruction"] == "brainode":
+        reading += (
+            "The band is as wide as each filled sample's 90% interval before filtering. It is drawn around the "
+            "line for scale, and is not an interval for the line itself."
+        )
+    else:
+        reading += f"A {run.record.settings['reconstruction']} fill has no estimate of its error, so there is no band."
+    cut = len(times) < len(grid.times)
+    return Panel(reading + f" The {TRACED_SAMPLES} samples with the most filling are drawn." * cut, figure)
+
+
+def self_check(run: Run) -> Panel:
+    quality, used = run.record.quality, run.record.settings["reconstruction"]
+    errors = np.array([quality[f"selfcheck_{method}"] for method in METHODS], float)
+    figure, (ax,) = canvas(1.55)
+    labels = [title + " (used)" * (method == used) for method, title in METHODS.items()]
+    bars = ax.barh(labels, errors, 0.65, color=[BLUE if method == used else GREY for method in METHODS])
+    ax.bar_label(bars, fmt="%.2f", padding=4)
+    ax.set(xlabel="RMSE on the hidden volumes (SD)", ylabel="Method")
+    ax.invert_yaxis()
+    finding = (
+        f"BrainODE's 90% interval covered {formatted(quality['selfcheck_coverage90'], '.0%')} of the hidden samples."
+    )
+    reading = (
+        "Some kept volumes were hidden, and each method filled them. Lower is better. In real, unfiltered BOLD, "
+        "most of a missing volume cannot be predicted."
+    )
+    caution = "The series were already filtered, so these errors look smaller than they are." * quality["prefiltered"]
+    return Panel(reading, figure, finding=finding, caution=caution)
+
+
+def _most_filled(filled: Mask) -> slice:
+    """The stretch of (samples, regions) to draw."""
+    length = min(TRACED_SAMPLES, len(filled))
+    start = int(np.convolve(filled.sum(1), np.ones(length), "valid").argmax())
+    return slice(start, start + length)

@@ -3,20 +3,14 @@
 import numpy as np
 import pandas as pd
 import pytest
-from matplotlib.figure import Figure
-from matplotlib.path import Path
-from nilearn.plotting.glass_brain import plot_brain_schematics
 
 from bids_brainode.io.records import read_records
 from bids_brainode.io.summaries import read_summaries
-from bids_brainode.reports import group_connectivity, group_findings, group_sample, group_scores, run_filling
+from bids_brainode.reports import group, group_sample, group_scores
 from bids_brainode.reports.analysis import Analysis
-from bids_brainode.reports.brain import draw_regions, outline
-from bids_brainode.reports.connectomes import draw_connectomes
-from bids_brainode.reports.drawing import as_data_uri, house_style
-from bids_brainode.reports.participant import PANELS
-from bids_brainode.reports.run import Run
-from bids_brainode.reports.run_quality import motion
+from bids_brainode.reports.drawing import as_data_uri, draw_connectomes, draw_regions, house_style, outline
+from bids_brainode.reports.participant import panels_for
+from bids_brainode.reports.run import Run, motion, traces
 from tests.studies import table
 
 
@@ -29,24 +23,24 @@ def test_every_figure_has_labelled_axes_and_a_line_on_how_to_read_it(demo, run):
     analysis = Analysis(demo.output, *read_summaries(demo.output))
     of_group = [
         *(group_sample.motion_balance, group_sample.site_balance),
-        *(group_connectivity.qc_fc, group_connectivity.mean_connectomes),
+        *(group.qc_fc, group.mean_connectomes),
         *(group_scores.person_scores, group_scores.calibration, group_scores.explained),
-        lambda analysis: group_findings.contrast(analysis, "patient"),
+        lambda analysis: group_scores.contrast(analysis, "patient"),
     ]
-    for panel in [*(make(run) for make in PANELS["usable"].values()), *(make(analysis) for make in of_group)]:
+    for panel in [*(make(run) for make in panels_for("usable").values()), *(make(analysis) for make in of_group)]:
         assert panel.reading and panel.figure.axes[0].get_ylabel()
         assert any(ax.get_xlabel() for ax in panel.figure.axes)
 
 
-def test_the_shading_covers_the_flagged_volumes_and_no_others(demo, run):
-    flagged = table(demo.output, "sub-01_*_outliers.tsv").outlier == 1
+def test_the_shading_covers_the_censored_volumes_and_no_others(demo, run):
+    censored = table(demo.output, "sub-01_*_outliers.tsv").outlier == 1
     bars = motion(run).figure.axes[0].collections[0].get_paths()
     shaded = [any(bar.contains_point((time, 0.5)) for bar in bars) for time in run.denoised[1].times]
-    assert flagged.any() and shaded == list(flagged)
+    assert censored.any() and shaded == list(censored)
 
 
 def test_the_band_has_the_width_of_the_stored_interval_at_filled_samples_only(demo, run):
-    ax = run_filling.traces(run).figure.axes[1]
+    ax = traces(run).figure.axes[1]
     denoised = table(demo.output, "sub-01_*denoised_timeseries.tsv")[ax.get_title()]
     sd = table(demo.output, "sub-01_*stat-sd_*.tsv")[ax.get_title()] / denoised.std(ddof=0)
     (times, line), band = ax.lines[1].get_data(), ax.collections[0].get_paths()
@@ -84,23 +78,20 @@ def test_regions_lie_in_their_own_hemisphere():
     assert not top.xaxis_inverted()
 
 
-@pytest.mark.parametrize(("view", "direction"), [("side", "x"), ("top", "z")])
-def test_the_outline_is_where_nilearn_draws_it(view, direction):
-    ax = Figure().subplots()
-    plot_brain_schematics(ax, direction)
-    strokes = [(patch.get_transform() - ax.transData).transform_path(patch.get_path()) for patch in ax.patches]
-    np.testing.assert_allclose(outline(view).vertices, Path.make_compound_path(*strokes).vertices, atol=0.2)
+@pytest.mark.parametrize(("direction", "corners"), [("x", [[-108, -72], [77, 83]]), ("z", [[-71, -107], [73, 75]])])
+def test_the_outline_spans_the_mni_brain(direction, corners):
+    np.testing.assert_allclose(outline(direction).get_extents().get_points(), corners, atol=2)
 
 
 @pytest.mark.parametrize("people", [3, 10, 100])
 def test_the_chance_level_of_qc_fc_matches_simulation(people):
     r = np.corrcoef(np.random.default_rng(0).normal(size=(600, people)))[np.triu_indices(600, 1)]
-    assert group_connectivity.chance_median(people) == pytest.approx(np.median(np.abs(r)), rel=0.02)
+    assert group.chance_median(people) == pytest.approx(np.median(np.abs(r)), rel=0.02)
 
 
-def test_false_alarms_are_split_by_motion_and_site():
+def test_false_positives_are_split_by_motion_and_site():
     columns = {"rate": [0, 0.02, 0.1, 0.2], "mean_fd": [0.1, 0.2, 0.3, 0.4], "site": ["a", "b", "a", "b"]}
-    rates = group_scores.false_alarms(pd.DataFrame(columns).assign(minutes_kept=5, share_filled=0))
+    rates = group_scores.false_positives(pd.DataFrame(columns).assign(minutes_kept=5, share_filled=0))
     expected = {"All": 0.08, "Less motion": 0.01, "More motion": 0.15, "Site a": 0.05, "Site b": 0.11}
     assert rates["mean"].to_dict() == pytest.approx(expected)
     assert rates["sem"]["Site a"] == pytest.approx(np.std(columns["rate"], ddof=1) / np.sqrt(2))

@@ -12,7 +12,7 @@ def test_the_demo_shows_every_figure_and_links_to_everyone(demo):
     page, people = Page(demo.output / "group.html"), table(demo.output, "*_desc-participants_scores.tsv")
     assert set(page.figures) >= {
         *("Motion by group", "Sites", "QC-FC", "Mean connectomes", "Person scores", "Calibration"),
-        *("What nuisance still explains", "Contrast: patient"),
+        *("Residual confounding", "Contrast: patient"),
     }
     assert "research software" in page.text and "diagnosis" in page.text and "Freedman D" in page.text
     assert {f"{name}.html" for name in people.participant_id} <= set(page.links)
@@ -46,7 +46,7 @@ def test_only_what_survives_correction_is_a_finding(demo_output):
 def test_a_broken_table_leaves_the_rest(demo_output):
     one(demo_output, "*_desc-participants_scores.tsv").unlink()
     page = Page(write_group_report(demo_output), failures=8)
-    assert list(page.figures) == ["QC-FC", "Mean connectomes", "What nuisance still explains"]
+    assert list(page.figures) == ["QC-FC", "Mean connectomes", "Residual confounding"]
 
 
 def test_a_folder_with_no_analysis_is_refused(tmp_path):

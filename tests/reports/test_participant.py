@@ -13,7 +13,7 @@ from tests.reports.pages import Page, edit
 from tests.studies import TR, VOLUMES, add_series, document, made_up_series, one, table
 
 FIGURES = [
-    *("Motion and flags", "Before and after", "Filled samples", "Self-check", "Connectome"),
+    *("Motion and censoring", "Before and after", "Filled samples", "Self-check", "Connectome"),
     *("Region scores", "Hyperedges"),
 ]
 
@@ -23,7 +23,7 @@ def test_the_verdict_comes_first_and_every_figure_follows(demo):
     flags = table(demo.output, "sub-01_*_outliers.tsv").outlier
     minutes = (flags == 0).sum() * record["quality"]["tr"] / 60
     verdict = f"{minutes:.1f} minutes kept {flags.mean():.0%} reconstructed 0 of 60 regions lost"
-    assert page.text.index("Usable") < page.text.index(verdict) < page.text.index("Motion and flags")
+    assert page.text.index("Usable") < page.text.index(verdict) < page.text.index("Motion and censoring")
     assert list(page.figures) == FIGURES
     for said in ("research software", "diagnosis", "does not mean normal", record["methods"], "Sadeghian S, Li X"):
         assert said in page.text
@@ -57,7 +57,7 @@ def test_a_run_with_no_hyperedges_says_so(demo_output):
     edit(demo_output, "sub-01_*hyperedges_scores.tsv", lambda edges: edges[:0])
     edit(demo_output, "sub-01_*regions_scores.tsv", lambda regions: regions.assign(score=np.nan))
     page = Page(write_participant_report(demo_output, "01"))
-    assert "yielded no hyperedge. Finding nothing does not mean normal." in page.text
+    assert "has no hyperedge. Finding nothing does not mean normal." in page.text
     assert list(page.figures) == FIGURES[:-2]
 
 
@@ -88,7 +88,7 @@ def test_with_a_reference_only_onsets_that_beat_the_null_are_shown(app, demo, tm
 
     page, cells = with_p(0.0498, 0.05)
     assert {"111", "0.0498"} <= cells and "222" not in cells
-    assert sum(text.startswith("Too little: ") for text in page.figures["Hyperedges"]) == 1
+    assert sum(text.startswith("Hypoconnectivity: ") for text in page.figures["Hyperedges"]) == 1
     for p in (0.05, np.nan):
         page, cells = with_p(p, p)
         assert "Hyperedges" not in page.figures and not cells & {"111", "222"}
@@ -110,18 +110,20 @@ def test_series_with_irregular_times_lost_regions_and_unusable_runs(app, tmp_pat
     for said in ("1 of 24 regions lost", "108 s are kept", "1 values under 2 column names", "there is no band"):
         assert said in page.text
     assert "Filled" in page.figures["Filled samples"] and "Uncertainty" not in page.figures["Filled samples"]
-    assert "FD (mm)" in page.figures["Motion and flags"] and "Threshold" not in page.figures["Motion and flags"]
-    assert "Straight line (used)" in page.figures["Self-check"]
+    assert "FD (mm)" in page.figures["Motion and censoring"] and "Threshold" not in page.figures["Motion and censoring"]
+    assert "Linear interpolation (used)" in page.figures["Self-check"]
     assert "Region, in the atlas's order" in page.figures["Region scores"]
 
 
-def test_notes_and_a_flattering_self_check_are_shown(demo_output):
+def test_notes_and_the_caution_on_filtered_series_are_shown(demo_output):
     path = one(demo_output, "sub-01_*_qc.json")
     record = json.loads(path.read_text())
     record["notes"], record["quality"]["prefiltered"] = ["Another space stood in."], True
     path.write_text(json.dumps(record))
     text = Page(write_participant_report(demo_output, "01")).text
-    assert text.index("Another space stood in.") < text.index("Motion and flags") < text.index("flatters every method")
+    assert (
+        text.index("Another space stood in.") < text.index("Motion and censoring") < text.index("smaller than they are")
+    )
 
 
 def test_reports_import_nothing_heavy():
