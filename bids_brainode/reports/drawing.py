@@ -146,8 +146,8 @@ def _on_brain(dots: pd.DataFrame, scale: ScalarMappable, size: float) -> Figure:
     for ax, (title, direction, across, up, seen) in zip(axes, views, strict=True):
         ax.add_artist(PathPatch(outline(direction), fill=False, edgecolor=GREY, linewidth=0.5, zorder=0))
         _scatter(ax, seen, across, up, scale, size)
-        low, high = outline(direction).vertices.min(0), outline(direction).vertices.max(0)
-        xlim, ylim = zip(low - BRAIN_MARGIN_MM, high + BRAIN_MARGIN_MM, strict=True)
+        points = np.asarray(outline(direction).vertices)
+        xlim, ylim = zip(points.min(0) - BRAIN_MARGIN_MM, points.max(0) + BRAIN_MARGIN_MM, strict=True)
         ax.set(xlim=xlim, ylim=ylim, aspect="equal", anchor="S")
         ax.set(title=title, xlabel=f"{across} (mm)", xticks=[-50, 0, 50], yticks=[-50, 0, 50])
         ax.set_ylabel(f"{up} (mm)", labelpad=0)
