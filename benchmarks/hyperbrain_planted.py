@@ -21,9 +21,9 @@ from bids_brainode.hyperbrain.detection import region_scores, score_run
 from bids_brainode.hyperbrain.hypergraph import NOBODY, build_hypergraphs, closeness, partial_correlations, pearson
 from bids_brainode.hyperbrain.model import load_model
 from bids_brainode.io.atlases import read_atlas
-from bids_brainode.learning.weights import BUNDLED
+from bids_brainode.settings import BUNDLED
 from bids_brainode.signal.filtering import band_pass
-from bids_brainode.signal.interpolation import interpolate
+from bids_brainode.signal.resampling import interpolate
 from bids_brainode.timeseries import TimeSeries
 
 Scorer = Callable[[TimeSeries], Floats]

@@ -17,7 +17,7 @@ from threadpoolctl import threadpool_limits
 
 from bids_brainode.hyperbrain.detection import score_run
 from bids_brainode.hyperbrain.model import load_model
-from bids_brainode.learning.weights import BUNDLED
+from bids_brainode.settings import BUNDLED
 from bids_brainode.signal.filtering import band_pass
 from bids_brainode.timeseries import TimeSeries
 

@@ -1,19 +1,48 @@
-"""Where each result lies, relative to OUTPUT."""
+"""BIDS file names as text, and where each result lies in OUTPUT."""
 
-from collections.abc import Mapping
+import re
+from collections.abc import Collection, Mapping
 from pathlib import Path
 
-from bids_brainode.io.entities import stem_of
+from bids_brainode.connectivity.estimators import ESTIMATORS
 
+Entities = dict[str, str]
+
+# These tell apart the files made from one acquisition.
+DERIVED = ("space", "cohort", "res", "den", "hemi", "echo", "part", "atlas", "seg", "stat", "meas", "desc")
+# These mark one scan that was reconstructed or processed in several ways. The first two are BIDS's; then come
+# XCP-D's, C-PAC's and HALFpipe's, and those that people coin.
+VARIANTS = ("rec", "proc", "hash", "reg", "filt", "setting", "feature", "variant", "pipeline", "strategy", "scale")
+# Their values are numbers, so leading zeros mean nothing.
+INDICES = ("run", "echo", "chunk", "split", "flip", "inv", "res", "cohort")
+# Templates by the shorter names that atlas makers give them, in lower case.
+TEMPLATES = {
+    **dict.fromkeys(
+        ("mni152nlin6asym", "mni152nlin6", "mninlin6", "mni6", "fslmni152", "mni152fsl"), "MNI152NLin6Asym"
+    ),
+    **dict.fromkeys(
+        ("mni152nlin2009casym", "mni152nlin2009c", "mni152nlin2009", "mni2009c", "mni2009", "mni1522009c"),
+        "MNI152NLin2009cAsym",
+    ),
+    **dict.fromkeys(("fslr", "fslr32k"), "fsLR"),
+    **dict.fromkeys(("mni", "mni152"), "MNI152"),
+}
 # One for each acquisition, whatever the atlases.
 SOURCE_FILES = {"outliers": "outliers.tsv", "motion": "motion.tsv"}
+RELMATS = {kind: f"stat-{each.stat}_desc-{each.desc}_relmat.tsv" for kind, each in ESTIMATORS.items()}
+# These pass between a run's steps, and never reach OUTPUT.
+WORK_FILES = {
+    "raw": "stat-mean_desc-raw_timeseries.tsv",
+    "raw_regions": "desc-raw_regions.tsv",
+    "native": "stat-mean_desc-native_timeseries.tsv",
+}
 RUN_FILES = {
+    **WORK_FILES,
     "coverage": "stat-coverage_bold.tsv",
     "denoised": "stat-mean_desc-denoised_timeseries.tsv",
     "reconstructed": "stat-mean_desc-reconstructed_timeseries.tsv",
     "uncertainty": "stat-sd_desc-reconstructed_timeseries.tsv",
-    "connectome": "stat-pearsoncorrelation_desc-reconstructed_relmat.tsv",
-    "scrubbed": "stat-pearsoncorrelation_desc-scrubbed_relmat.tsv",
+    **RELMATS,
     "hyperedges": "desc-hyperedges_scores.tsv",
     "regions": "desc-regions_scores.tsv",
     "carpet": "desc-raw_carpet.png",
@@ -27,14 +56,83 @@ GROUP_FILES = {
     "hyperedges": "desc-hyperedges_scores.tsv",
     "contrasts": "desc-contrast_scores.tsv",
     "explained": "desc-explained_variance.tsv",
-    "connectome": "stat-pearsoncorrelation_desc-reconstructed_relmat.tsv",
-    "scrubbed": "stat-pearsoncorrelation_desc-scrubbed_relmat.tsv",
+    **RELMATS,
     "qcfc": "desc-qcfc_edges.tsv",
     "atlas": "regions.tsv",
     "people": "people.tsv",
     "qc": "qc.tsv",
     "summary": "summary.json",
 }
+
+
+def entities_of(path: Path | str) -> Entities:
+    """The key-value pairs of a file's name, in order."""
+    return dict(part.split("-", 1) for part in _parts(path) if "-" in part)
+
+
+def suffix_of(path: Path) -> str:
+    return _parts(path)[-1]
+
+
+def source_stem(path: Path | str) -> str:
+    """What the files that are made from this one start with."""
+    parts = [part for part in _parts(path) if not part.startswith(("stat-", "desc-"))]
+    return "_".join(parts[:-1] if len(parts) > 1 and parts[-1] in ("bold", "timeseries") else parts)
+
+
+def spelled_alike(path: Path) -> tuple[object, ...]:
+    """The same for two names of one file: zero-padded or not, compressed or not, with its entities in any order."""
+    return *sorted(unpadded(entities_of(path)).items()), path.name.rpartition("_")[2].removesuffix(".gz")
+
+
+def stem_of(entities: Mapping[str, str]) -> str:
+    return "_".join(f"{key}-{value}" for key, value in entities.items())
+
+
+def without(entities: Mapping[str, str], keys: Collection[str]) -> Entities:
+    return {key: value for key, value in entities.items() if key not in keys}
+
+
+def acquisition_of(path: Path | str) -> str:
+    """What the names of one run's images, confounds and series have in common."""
+    return _identity(entities_of(path), DERIVED)
+
+
+def scan_of(entities: Mapping[str, str]) -> str:
+    """What all files of one physical scan have in common, however it was reconstructed or processed."""
+    return _identity(entities, DERIVED + VARIANTS)
+
+
+def unpadded(entities: Mapping[str, str]) -> Entities:
+    """`run-01` and `run-1` are one run."""
+    return {key: str(int(value)) if key in INDICES and value.isdecimal() else value for key, value in entities.items()}
+
+
+def template_of(entities: Mapping[str, str]) -> tuple[str | None, str | None]:
+    """The template's full name, and its cohort. NiBabies writes `MNIInfant+1` for `MNIInfant_cohort-1`."""
+    name, _, cohort = entities.get("space", entities.get("tpl", "")).partition("+")
+    cohort = unpadded({"cohort": entities.get("cohort", cohort)})["cohort"]
+    return TEMPLATES.get(name.casefold(), name) or None, cohort or None
+
+
+def as_label(text: str) -> str:
+    """Keep what BIDS allows in an entity's value."""
+    return re.sub(r"[^A-Za-z0-9]", "", text)
+
+
+def _parts(path: Path | str) -> list[str]:
+    """Only the last part has an extension. A dot before it belongs to a value, as in `acq-1.5T`."""
+    *parts, last = Path(path).name.split("_")
+    return [*parts, last.partition(".")[0]]
+
+
+def _identity(entities: Mapping[str, str], ignored: Collection[str]) -> str:
+    return stem_of(dict(sorted(unpadded(without(entities, ignored)).items(), key=_subject_first)))
+
+
+def _subject_first(entity: tuple[str, str]) -> tuple[bool, bool, bool, str]:
+    key = entity[0]
+    return key != "sub", key != "ses", key != "task", key
 
 
 def run_file(entities: Mapping[str, str], atlas: str, kind: str) -> Path:

@@ -8,10 +8,20 @@ from pathlib import Path
 from typing import Any
 
 from bids_brainode.errors import InputError, UsageError
-from bids_brainode.io.cells import Cell, Key, Row, categories, cells_of, covariate_values
 from bids_brainode.io.dataset import derivative_root
 from bids_brainode.io.files import read_json
-from bids_brainode.io.sheets import SAVE_AS_TEXT, Sheet, column_name, read_sheet
+from bids_brainode.io.sheets import (
+    SAVE_AS_TEXT,
+    Cell,
+    Key,
+    Row,
+    Sheet,
+    categories,
+    cells_of,
+    column_name,
+    covariate_values,
+    read_sheet,
+)
 from bids_brainode.io.vocabulary import (
     COVARIATE_NAMES,
     NO_GROUPS,

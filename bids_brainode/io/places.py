@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 
 from bids_brainode.arrays import Floats
 from bids_brainode.errors import InputError
@@ -26,6 +27,10 @@ class Places:
     hemispheres: tuple[str | None, ...]
     coordinates: Floats
     notes: tuple[str, ...] = ()
+
+    def table(self, names: Sequence[str]) -> pd.DataFrame:
+        centres = dict(zip("xyz", self.coordinates.round(2).T, strict=True))
+        return pd.DataFrame({"region": names, "network": self.networks, "hemisphere": self.hemispheres, **centres})
 
 
 def places_of(

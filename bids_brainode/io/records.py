@@ -10,12 +10,13 @@ from typing import Any, Literal
 
 from bids_brainode import __version__
 from bids_brainode.errors import InputError, without_folders
-from bids_brainode.io.entities import Entities, entities_of, scan_of, stem_of
 from bids_brainode.io.files import read_json, reading
-from bids_brainode.io.names import run_file
+from bids_brainode.io.names import Entities, entities_of, run_file, scan_of, stem_of
 from bids_brainode.io.tables import FORMAT_VERSION, REMEDY, write_json
-from bids_brainode.signal.flagging import too_short
+from bids_brainode.signal.censoring import too_short
+from bids_brainode.timeseries import Quality
 
+NOT_LISTED = "not in the participants table"
 OTHER_RECONSTRUCTION = "another reconstruction of this scan is used"
 SAMPLED_BLOCKS, BLOCK_BYTES = 64, 2**18
 
@@ -28,7 +29,7 @@ class Record:
     atlas: str
     status: Literal["usable", "excluded", "failed"]
     reason: str | None = None
-    quality: dict[str, Any] = field(default_factory=dict)
+    quality: Quality = field(default_factory=Quality)
     notes: list[str] = field(default_factory=list)
     methods: str = ""
     settings: dict[str, Any] = field(default_factory=dict)
@@ -64,6 +65,10 @@ class Record:
     def file(self, kind: str) -> Path:
         return run_file(self.entities, self.atlas, kind)
 
+    def shares_visit(self, entities: Entities) -> bool:
+        """Whether a run of this person with these `entities` is of the same task and session."""
+        return all(entities.get(key) == self.entities.get(key) for key in ("ses", "task"))
+
     def is_twin_of(self, other: "Record") -> bool:
         """Whether both are one reconstruction of one scan, with one atlas, under two names."""
         first, second = ((scan_of(run.entities), run.entities.get("rec"), run.atlas) for run in (self, other))
@@ -82,7 +87,7 @@ def signature(path: Path) -> str:
 
 
 def write_record(output: Path, record: Record) -> None:
-    write_json(output / record.file("record"), asdict(record))
+    write_json(output / record.file("record"), asdict(record) | {"quality": record.quality.known()})
 
 
 class DamagedRecordError(InputError):
@@ -96,6 +101,7 @@ def read_record(path: Path) -> Record:
         raise DamagedRecordError(f"{error} {REMEDY}") from error
     check_format(content.get("format_version", 0), path)
     with reading(path):
+        content["quality"] = Quality(**content["quality"])
         record = Record(**content)
     # Reasons are shown in reports, which get shared.
     return replace(record, reason=record.reason and without_folders(record.reason, record.input_dir))
@@ -136,7 +142,7 @@ def as_pooled(records: Iterable[Record]) -> list[Record]:
         if earlier:
             reasons[record.name] = f"{OTHER_RECONSTRUCTION}, {earlier[0].name}"
         else:
-            seconds[record.label] += record.quality["seconds_kept"]
+            seconds[record.label] += record.quality.seconds_kept
         earlier.append(record)
     for record, *_ in versions.values():
         if reason := too_short(seconds[record.label], record.settings["min_time"]):
@@ -165,6 +171,12 @@ def reconstruction_note(records: Iterable[Record]) -> str | None:
         f"{passed_over[0].name} is not, because {passed_over[0].reason}. To choose another, give its rec in "
         "--bids-filter-file, with a new OUTPUT."
     )
+
+
+def has_sessions(records: Iterable[Record]) -> bool:
+    """Whether anyone has two. If not, labels such as dates tell only people apart, and must not split the study."""
+    visits = {(record.label, record.entities.get("ses")) for record in records}
+    return len(visits) > len({label for label, _ in visits})
 
 
 def by_analysis(records: Iterable[Record], *, name_sessions: bool) -> dict[str, list[Record]]:

@@ -4,32 +4,27 @@ from collections.abc import Iterable
 from typing import Any
 
 from bids_brainode import __version__
+from bids_brainode.connectivity.estimators import ESTIMATORS
 
-_CONNECTOME = {
-    "RelationshipMeasure": "Pearson correlation",
-    "Weighted": True,
-    "Directed": False,
-    "ValidDiagonal": False,
-    "StorageFormat": "Full",
-}
-_FIXED = {"connectome": _CONNECTOME, "scrubbed": _CONNECTOME, "pooled_connectome": _CONNECTOME}
+_MEASURES = {kind: each.measure for kind, each in ESTIMATORS.items()} | {"pooled_connectome": "Pearson correlation"}
+_MATRIX = {"Weighted": True, "Directed": False, "ValidDiagonal": False, "StorageFormat": "Full"}
 
 DESCRIPTIONS = {
-    "outliers": "A row per acquired volume: 1 where it was flagged, and why.",
-    "motion": "A row per acquired volume: the traces that flag volumes.",
+    "outliers": "A row per acquired volume: 1 where it was censored, and why.",
+    "motion": "A row per acquired volume: the traces that censor volumes.",
     "coverage": "A row per atlas region.",
-    "denoised": "Region means less nuisance, unfiltered. n/a marks flagged volumes and regions that are not covered.",
+    "denoised": "Region means less nuisance, unfiltered. n/a marks censored volumes and regions that are not covered.",
     "reconstructed": "The denoised series, filled and then filtered. Filling lowers amplitude: do not measure it here.",
     "uncertainty": "Standard deviation of each sample before filtering, in the series' units; 0 where measured.",
-    "connectome": "Correlations over all samples of the reconstructed series.",
-    "scrubbed": "Correlations of the reconstructed series over the kept volumes only, at the acquired rate.",
+    **{kind: f"From the reconstructed series: {each.description}." for kind, each in ESTIMATORS.items()},
+    "raw": "Region means, before any denoising.",
     "hyperedges": "Groups of regions that co-activate in a time window, the most unusual first.",
     "regions": "How unusual each region's co-activations are.",
     "pooled_connectome": "The runs' reconstructed connectomes, averaged in Fisher's z and weighted by the time kept.",
     "pooled_regions": "Each region against the reference's controls, with the person's runs pooled.",
     "participants": "Each person against the controls, with their runs pooled.",
     "contrasts": (
-        "Each group's region scores against the controls', fitted with the covariates and permuted within site."
+        "Each group's region scores against the controls', with the covariates, within site and acquisition."
     ),
     "explained": "The share of the scores' variance that each source of nuisance explains.",
     "qcfc": "For each edge, the correlation over people between its strength and their mean framewise displacement.",
@@ -72,7 +67,7 @@ _OWN_COLUMNS = {
         "dvars": "1 if over the threshold on standardised DVARS.",
         "non_steady_state": "1 for a dummy scan.",
         "missing": "1 if the input series have no value in this volume.",
-        "outlier": "1 if flagged for any reason.",
+        "outlier": "1 if censored for any reason.",
     },
     "coverage": _CENTRE,
     "atlas": _CENTRE | {"coverage": "Share of the usable runs in which the region is covered."},
@@ -86,14 +81,14 @@ _OWN_COLUMNS = {
 }
 
 
-def sidecar(kind: str, sources: Iterable[str], columns: Iterable[str] = (), **particulars: Any) -> dict[str, Any]:
+def sidecar(kind: str, sources: Iterable[object], columns: Iterable[str] = (), **particulars: Any) -> dict[str, Any]:
     """The sidecar of one `kind` of file. It holds no time or job label, so that every job writes the same bytes."""
     known = COLUMNS | _OWN_COLUMNS.get(kind, {})
     return {
         "Description": DESCRIPTIONS[kind],
-        "Sources": list(sources),
+        "Sources": [str(source) for source in sources if source],
         "Software": f"bids-brainode {__version__}",
-        **_FIXED.get(kind, {}),
+        **({"RelationshipMeasure": _MEASURES[kind], **_MATRIX} if kind in _MEASURES else {}),
         **particulars,
         **{name: {"Description": known[name]} for name in columns if name in known},
     }

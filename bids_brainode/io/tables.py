@@ -8,6 +8,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from bids_brainode.arrays import Floats
@@ -28,7 +29,11 @@ Sidecar = Mapping[str, Any]
 
 
 def write_json(path: Path, content: Sidecar) -> None:
-    write_text(path, json.dumps(content, indent=2, allow_nan=False) + "\n")
+    write_text(path, as_json(content))
+
+
+def as_json(content: Sidecar) -> str:
+    return json.dumps(content, indent=2, allow_nan=False) + "\n"
 
 
 def write_table(path: Path, table: pd.DataFrame, sidecar: Sidecar) -> None:
@@ -40,8 +45,8 @@ def write_table(path: Path, table: pd.DataFrame, sidecar: Sidecar) -> None:
     _write(path, text, sidecar)
 
 
-def write_series(path: Path, signals: Floats, regions: Sequence[str], sidecar: Sidecar) -> None:
-    _write(path, _lines(regions, _rows(signals)), sidecar)
+def write_series(path: Path, signals: Floats, regions: Sequence[str], sidecar: Sidecar, digits: str = DIGITS) -> None:
+    _write(path, _lines(regions, _rows(signals, digits)), sidecar)
 
 
 def write_connectome(path: Path, connectome: Floats, regions: Sequence[str], sidecar: Sidecar) -> None:
@@ -60,7 +65,15 @@ def read_table(path: Path) -> pd.DataFrame:
 
 def read_signals(path: Path) -> Floats:
     """A series file's (samples, regions) values."""
-    return _parse(path, _content(path), header=None, skiprows=1, dtype=float).to_numpy(copy=True)
+    rows = _content(path).partition(b"\n")[2].replace(b"n/a", b"nan")
+    with reading(path):
+        return np.loadtxt(io.BytesIO(rows), delimiter="\t", ndmin=2)
+
+
+def read_names(path: Path) -> list[str]:
+    """The names in a series file's header."""
+    with reading(path), path.open(encoding="utf-8-sig") as stream:
+        return [re.sub(f"^'{FORMULA}", "", name) for name in next(csv.reader(stream, delimiter="\t"))]
 
 
 def read_connectome(path: Path) -> Floats:
@@ -97,9 +110,9 @@ def _quoted(name: str) -> str:
     return '"{}"'.format(text.replace('"', '""')) if '"' in text else text
 
 
-def _rows(values: Floats) -> list[str]:
+def _rows(values: Floats, digits: str = DIGITS) -> list[str]:
     # Five times as fast as pandas, which matters for a connectome of a million cells.
-    template = "\t".join([DIGITS] * values.shape[1])
+    template = "\t".join([digits] * values.shape[1])
     return [(template % tuple(row)).replace("nan", "n/a") for row in values.tolist()]
 
 

@@ -6,8 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from bids_brainode.errors import UsageError
-from bids_brainode.io.cells import Row, usual_spellings
-from bids_brainode.io.sheets import column_name
+from bids_brainode.io.sheets import Row, column_name, usual_spellings
 from bids_brainode.normative.covariates import level_key
 
 # The patterns match whole names and labels, less their punctuation and whatever stands in brackets.

@@ -29,6 +29,10 @@ def choose_device(request: str = "auto") -> torch.device:
     return torch.device("cpu")
 
 
+def device_name(device: torch.device) -> str:
+    return f"cuda ({torch.cuda.get_device_name(device)})" if device.type == "cuda" else "cpu"
+
+
 def workers_that_fit(device: torch.device, workers: int) -> int:
     if device.type != "cuda":
         return workers

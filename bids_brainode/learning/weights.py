@@ -1,9 +1,11 @@
 """Weight files: safetensors, with the model's name, configuration and format version in the header."""
 
+import hashlib
 import json
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 from safetensors import SafetensorError, safe_open
@@ -11,9 +13,10 @@ from safetensors.torch import save
 
 from bids_brainode.atomic import write_bytes
 from bids_brainode.errors import InputError
+from bids_brainode.learning.devices import choose_device, device_name, share_card, with_cpu_fallback
 
 FORMAT_VERSION = 1
-BUNDLED = Path(__file__).parents[1] / "data"
+Result = TypeVar("Result")
 
 
 def save_weights(path: Path, tensors: Mapping[str, torch.Tensor], model: str, config: Mapping[str, Any]) -> None:
@@ -37,3 +40,18 @@ def load_weights(path: Path, model: str) -> tuple[dict[str, torch.Tensor], dict[
     if header["model"] != model:
         raise InputError(f"{path} holds weights of {header['model']}, not of {model}.")
     return tensors, header["config"]
+
+
+def with_model(
+    load: Callable[[Path, torch.device], Any], path: Path, request: str, workers: int, work: Callable[[Any], Result]
+) -> tuple[Result, str]:
+    """Give `work` the model at `path`, which a process loads once. Also return the name of its device."""
+    device, digest = choose_device(request), hashlib.sha256(path.read_bytes()).digest()
+    share_card(device, workers)
+    result, device = with_cpu_fallback(lambda place: work(_loaded(load, path, digest, place)), device)
+    return result, device_name(device)
+
+
+@cache
+def _loaded(load: Callable[[Path, torch.device], Any], path: Path, _digest: bytes, device: torch.device) -> Any:
+    return load(path, device)

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from operator import itemgetter
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -15,6 +16,7 @@ from bids_brainode.arrays import Floats, Integers
 from bids_brainode.errors import InputError
 from bids_brainode.hyperbrain.detection import DIRECTIONS, Detector, Findings, detect, fit_detector
 from bids_brainode.hyperbrain.recording import Recording, pool_runs
+from bids_brainode.messages import progress
 from bids_brainode.normative.calibration import (
     adjust,
     calibrate_site,
@@ -32,9 +34,9 @@ from bids_brainode.normative.reference import (
     choose_salt,
     fold_of,
     load_reference,
+    reference_checksum,
     save_reference,
 )
-from bids_brainode.progress import progress
 from bids_brainode.timeseries import TimeSeries
 
 # With fewer, no p could fall below 0.05.
@@ -236,6 +238,13 @@ class NormativeModel:
             raise InputError("This NormativeModel knows no controls yet. Call fit, or NormativeModel.load.")
         return self._reference
 
+    @property
+    def reference_note(self) -> str:
+        """What the number of controls means for the scores."""
+        if (controls := self.reference.controls) < FEWEST_CONTROLS_FOR_P:
+            return f"The reference has {controls} controls, too few for p-values, so z is a rough guide."
+        return f"The reference has {controls} controls, so a person's p and p_fwe cannot fall below 1/{controls + 1}."
+
     def fit(
         self,
         controls: Sequence[Runs] | Mapping[str, Runs],
@@ -339,3 +348,14 @@ def _check_regions(person: Person, regions: Sequence[str]) -> None:
         numbers = [str(number + 1) for number in range(len(regions))]
         if run.names != list(regions) and numbers not in (run.names, list(regions)):
             raise InputError(f"{person.name} has other regions than the controls, or another order.")
+
+
+def open_reference(folder: Path) -> tuple[NormativeModel, str]:
+    """A saved model, which is read once unless it changes, and its checksum."""
+    digest = reference_checksum(folder)
+    return _opened(folder, digest), digest
+
+
+@lru_cache(maxsize=4)
+def _opened(folder: Path, _checksum: str) -> NormativeModel:
+    return NormativeModel.load(folder)

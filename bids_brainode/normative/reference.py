@@ -120,6 +120,11 @@ def load_reference(folder: Path) -> Reference:
         ) from error
 
 
+def reference_checksum(folder: Path) -> str:
+    """The description holds the arrays' checksum, and so stands for both files."""
+    return hashlib.sha256((folder / DESCRIPTION).read_bytes()).hexdigest()
+
+
 def check_compatible(reference: Reference, regions: Sequence[str], preprocessing: Mapping[str, Any]) -> None:
     """Refuse data that were made with another atlas or other preprocessing, and name each difference."""
     here, there = (json.loads(json.dumps(dict(options))) for options in (preprocessing, reference.preprocessing))

@@ -14,6 +14,7 @@ from scipy.stats import f as f_distribution
 from bids_brainode.arrays import Floats
 from bids_brainode.errors import InputError
 from bids_brainode.hyperbrain.recording import Amount, pool_runs
+from bids_brainode.messages import progress
 from bids_brainode.normative.contrasts import CONTRAST_COLUMNS, TINY, contrast_groups, indicators, residualise
 from bids_brainode.normative.covariates import ACQUISITION, AMOUNTS, MOTION, SITE, Person, level_of
 from bids_brainode.normative.model import (
@@ -26,7 +27,6 @@ from bids_brainode.normative.model import (
     fit_reference,
 )
 from bids_brainode.normative.reference import Reference, check_compatible
-from bids_brainode.progress import progress
 
 
 @dataclass(frozen=True)

@@ -57,9 +57,7 @@ def draw_panels(makers: Mapping[str, Callable[[Subject], Panel]], subject: Subje
     for title, make in makers.items():
         try:
             with house_style():
-                panel = make(subject)
-                image = as_data_uri(panel.figure) if panel.figure else None
-            drawn.append(Drawn(title, replace(panel, figure=None), image))
+                drawn.append(_draw(title, make(subject)))
         except Exception as error:
             logger.warning("%s: the report lacks “%s”. %s: %s", name, title, type(error).__name__, error)
             logger.debug("Traceback", exc_info=error)
@@ -72,6 +70,10 @@ def write_page(path: Path, template: str, methods: Iterable[str], **content: Any
     shared = {"methods": paragraphs, "works": works_cited(" ".join(paragraphs)), "version": __version__}
     write_text(path, _templates().get_template(template).render(**shared, **content))
     return path
+
+
+def _draw(title: str, panel: Panel) -> Drawn:
+    return Drawn(title, replace(panel, figure=None), as_data_uri(panel.figure) if panel.figure else None)
 
 
 @cache

@@ -1,9 +1,93 @@
-"""Zero-phase filtering and resampling of series on a regular grid."""
+"""Zero-phase filtering and resampling, and telling whether another tool has already low-passed a series."""
 
-from scipy.signal import butter, sosfiltfilt
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+from numpy.lib.stride_tricks import sliding_window_view
+from numpy.typing import ArrayLike
+from scipy.signal import butter, sosfiltfilt, unit_impulse
 
 from bids_brainode.arrays import Floats
-from bids_brainode.signal.interpolation import interpolate
+from bids_brainode.errors import InputError
+from bids_brainode.settings import Cleaning
+from bids_brainode.signal.resampling import interpolate, measured_share, target_grid
+from bids_brainode.timeseries import PLAUSIBLE_TR, TimeSeries, as_series
+
+FEWEST_SAMPLES = 4
+PREFILTERED = (
+    "These series arrived low-passed, so they were not filtered again. Their self-check errors look smaller than they "
+    "are, and motion may have leaked into the kept volumes."
+)
+LAGS = 12
+# Unfiltered BOLD has a noise floor of several percent of its mean power, even at fast rates.
+FLOOR = 3e-3
+HIGHEST_USUAL_EDGE_HZ = 0.15
+
+
+def filter_series(
+    series: TimeSeries | pd.DataFrame | ArrayLike,
+    high_pass: float = Cleaning.high_pass,
+    low_pass: float = Cleaning.low_pass,
+    target_tr: float | None = None,
+    *,
+    tr: float | None = None,
+) -> TimeSeries:
+    """Band-pass a filled series, and resample it if asked.
+
+    Parameters
+    ----------
+    series : TimeSeries, data frame or (samples, regions) array
+        Regular and without gaps, as from `reconstruct`. One that `denoise` found low-passed is not filtered again.
+    high_pass, low_pass
+        In Hz; 0 is off.
+    target_tr
+        Resample to the multiples of this many seconds, without aliasing.
+    tr
+        In seconds. A `TimeSeries` has its own.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from bids_brainode import filter_series
+    >>> filter_series(np.random.default_rng(0).normal(size=(300, 5)), target_tr=2, tr=1).values.shape
+    (150, 5)
+    """
+    series = as_series(series, tr)
+    if np.isnan(series.values[:, series.covered]).any() or not np.allclose(np.diff(series.times), series.tr, 1e-3):
+        raise InputError("The series have gaps or irregular times, which a filter would smear. Call reconstruct first.")
+    if target_tr is not None and not PLAUSIBLE_TR[0] <= target_tr <= PLAUSIBLE_TR[1]:
+        raise InputError(f"The target_tr is {target_tr:g}. Give it in seconds.")
+    times, step = (target_grid(series.times, target_tr), target_tr) if target_tr else (series.times, series.tr)
+    if len(times) < FEWEST_SAMPLES:
+        raise InputError(f"At a TR of {step:g} s, the run has under {FEWEST_SAMPLES} samples.")
+    band = pass_band(series, high_pass, low_pass)
+    values = band_pass(series.values, series.tr, *band)
+    response = anti_alias(band_pass(unit_impulse(len(values), "mid"), series.tr, *band), series.tr, step)
+    notes = (*series.notes, *[PREFILTERED] * series.quality.prefiltered)
+    result = replace(
+        series, values=values, sd=None, lost_variance=series.lost_variance * float(response @ response), notes=notes
+    )
+    if not target_tr:
+        return result
+    measured, kept = (
+        measured_share(share, series.times, series.tr, times) for share in (series.measured, 1.0 - series.censored)
+    )
+    values = resample(values, series.times, times)
+    return replace(result, values=values, times=times, tr=step, measured=measured, filled=kept < 0.5)
+
+
+def pass_band(series: TimeSeries, high_pass: float, low_pass: float) -> tuple[float, float]:
+    """The edges that `filter_series` applies to this series; 0 is off."""
+    check_band(high_pass, low_pass)
+    return (0, 0) if series.quality.prefiltered else (high_pass, low_pass * (low_pass < 0.5 / series.tr))
+
+
+def check_band(high_pass: float, low_pass: float) -> None:
+    if not (high_pass >= 0 and (low_pass == 0 or low_pass > high_pass)):
+        raise InputError(
+            f"The pass band is {high_pass:g} to {low_pass:g} Hz. The high-pass must lie under the low-pass."
+        )
 
 
 def band_pass(signals: Floats, tr: float, high_pass: float = 0.01, low_pass: float = 0.08) -> Floats:
@@ -38,3 +122,26 @@ def resample(signals: Floats, times: Floats, target_times: Floats) -> Floats:
 def _filter(signals: Floats, sections: Floats) -> Floats:
     # Mirror the whole run. SciPy's default pivots on the end samples, which turns their noise into a slow swing.
     return sosfiltfilt(sections, signals, axis=0, padtype="even", padlen=len(signals) - 1)
+
+
+def is_low_passed(signals: Floats, tr: float) -> bool:
+    """Whether (volumes, regions), NaN where missing, is slow and has a band with no power at all.
+
+    The smallest eigenvalue of the lag covariance estimates the spectrum's minimum. It needs only short
+    unbroken stretches, whereas a Fourier transform would take the gaps for fast signal.
+    """
+    signals = signals[:, ~np.isnan(signals).all(0)]
+    if len(signals) < LAGS:
+        return False
+    standard = (signals - np.nanmean(signals, 0)) / np.nanstd(signals, 0)
+    covariance, stretches = np.zeros((LAGS, LAGS)), 0
+    for region in standard.T:
+        windows = sliding_window_view(region, LAGS)
+        windows = windows[~np.isnan(windows).any(1)]
+        covariance += windows.T @ windows
+        stretches += len(windows)
+    if stretches < 10 * LAGS:
+        return False
+    power = covariance.diagonal().mean()
+    slow = covariance.diagonal(1).mean() / power > np.cos(min(np.pi, 2 * np.pi * HIGHEST_USUAL_EDGE_HZ * tr))
+    return bool(slow and np.linalg.eigvalsh(covariance)[0] / power < FLOOR)

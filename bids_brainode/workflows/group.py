@@ -12,27 +12,32 @@ import torch
 from bids_brainode.errors import InputError
 from bids_brainode.io import methods
 from bids_brainode.io.dataset import Dataset, derivative_root
+from bids_brainode.io.derivatives import common_regions, read_runs
 from bids_brainode.io.files import checksum, read_json
 from bids_brainode.io.folder import check_destination, work_folder
 from bids_brainode.io.names import own_uri
 from bids_brainode.io.participants import find_participants_file
 from bids_brainode.io.provenance import Job, write_provenance
 from bids_brainode.io.records import Record, as_pooled, read_records, usable_by_person
-from bids_brainode.io.stored import common_regions, read_runs
 from bids_brainode.io.summaries import Summary, publish_analysis, read_summaries, retire_analyses
 from bids_brainode.io.tables import read_table
-from bids_brainode.learning.devices import choose_device, with_cpu_fallback
-from bids_brainode.normative.reference import Reference, fold_of, load_reference
+from bids_brainode.learning.devices import choose_device, device_name, with_cpu_fallback
+from bids_brainode.messages import logger, start_logging
+from bids_brainode.normative.reference import Reference, fold_of, load_reference, reference_checksum
 from bids_brainode.normative.study import FEWEST_CONTROLS, StudyResult, analyse_study
 from bids_brainode.settings import MODELS, Settings
-from bids_brainode.workflows.analyses import check_alike, possible_analyses, select_analyses
+from bids_brainode.workflows.analyses import (
+    check_alike,
+    input_notes,
+    possible_analyses,
+    sample_notes,
+    select_analyses,
+    unprocessed_notes,
+)
 from bids_brainode.workflows.cohort import Cohort, assemble
 from bids_brainode.workflows.group_tables import write_connectomes, write_quality, write_scores
-from bids_brainode.workflows.messages import logger, start_logging
-from bids_brainode.workflows.models import device_name
-from bids_brainode.workflows.notes import input_notes, sample_notes, unprocessed_notes
 from bids_brainode.workflows.origins import check_same_study, review_input
-from bids_brainode.workflows.references import find_reference, reference_checksum
+from bids_brainode.workflows.references import find_reference
 from bids_brainode.workflows.tasks import preprocessing_of
 
 NO_REFERENCE = "No reference is saved: with so few controls, one person's connectome could be worked out from it."

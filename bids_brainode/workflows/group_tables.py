@@ -7,17 +7,16 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from bids_brainode.io.entities import as_label
-from bids_brainode.io.names import group_file, own_uri, reference_folder
+from bids_brainode.connectivity.estimators import ESTIMATORS, STORED
+from bids_brainode.connectivity.summaries import MeanConnectome, MotionCorrelation
+from bids_brainode.io.derivatives import pooled_connectome, write_hyperedges
+from bids_brainode.io.names import as_label, group_file, own_uri, reference_folder
 from bids_brainode.io.records import Record
-from bids_brainode.io.scores import write_hyperedges
 from bids_brainode.io.sidecars import sidecar
-from bids_brainode.io.stored import pooled_connectome
 from bids_brainode.io.tables import write_connectome, write_table
+from bids_brainode.messages import progress
 from bids_brainode.normative.reference import save_reference
 from bids_brainode.normative.study import StudyResult
-from bids_brainode.progress import progress
-from bids_brainode.signal.connectomes import MeanConnectome, MotionCorrelation
 from bids_brainode.workflows.cohort import Cohort
 
 # A mean of fewer says too much about each of them.
@@ -34,7 +33,7 @@ def write_quality(
     rows = [
         {"participant_id": f"sub-{record.label}", "run": record.name, "group": cohort.groups.get(record.label)}
         | {"status": record.status, "included": int(reason is None), "reason": reason, "input": inputs.get(record.name)}
-        | {name: int(value) if isinstance(value, bool) else value for name, value in record.quality.items()}
+        | {name: int(value) if isinstance(value, bool) else value for name, value in record.quality.known().items()}
         for record, reason in zip(records, reasons, strict=True)
     ]
     sources = [own_uri(record.file("record")) for record in records]
@@ -60,7 +59,7 @@ def write_connectomes(
     # Everyone's mean less the groups' means would be the mean of the rest.
     rest = [label for label in usable if cohort.groups.get(label) not in prefixes]
     hidden = rest if len(rest) < FEWEST_IN_MEAN else []
-    for kind, column in (("connectome", "reconstructed"), ("scrubbed", "scrubbed")):
+    for kind, column in ((kind, ESTIMATORS[kind].desc) for kind in STORED):
         means: dict[str, MeanConnectome] = defaultdict(lambda: MeanConnectome(len(names)))
         sources: dict[str, list[str]] = defaultdict(list)
         motion = MotionCorrelation(len(names))

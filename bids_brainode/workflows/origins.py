@@ -13,12 +13,12 @@ from typing import Literal
 
 from bids_brainode.errors import InputError, UsageError
 from bids_brainode.io.dataset import Dataset
-from bids_brainode.io.entities import Entities, entities_of, scan_of
 from bids_brainode.io.files import checksum
+from bids_brainode.io.names import Entities, entities_of, scan_of
 from bids_brainode.io.records import Record, read_records, signature, write_record
 from bids_brainode.io.runs import select_files
+from bids_brainode.messages import logger
 from bids_brainode.settings import Settings
-from bids_brainode.workflows.messages import logger
 
 WITHDRAWN = "its file is no longer in the input"
 State = Literal["same", "changed", "absent"]
@@ -52,7 +52,7 @@ def input_state(dataset: Dataset, record: Record, known: Sequence[Record]) -> St
     heirs = [
         path
         for path in data_files(dataset, record.label)
-        if path.is_file() and _same_visit(entities_of(path), record) and scan_of(entities_of(path)) not in others
+        if path.is_file() and record.shares_visit(entities_of(path)) and scan_of(entities_of(path)) not in others
     ]
     if any(_holds(path, record) for path in heirs):
         return "same"
@@ -114,7 +114,7 @@ def check_earlier_runs(output: Path, planned: Sequence[Record]) -> None:
     """Refuse to join a namesake or to process a scan twice, and stop pooling runs that were renamed or deleted."""
     run = planned[0]
     for earlier in read_records(output, run.label, skip_damaged=True):
-        if earlier.status != "usable" or not _same_visit(run.entities, earlier):
+        if earlier.status != "usable" or not earlier.shares_visit(run.entities):
             continue
         # A link whose content was dropped still counts as there.
         gone = not os.path.lexists(f"{run.input_dir}/{earlier.input_file}")
@@ -165,10 +165,6 @@ def _is_further_run(entities: dict[str, str], record: Record) -> bool:
     """As run-2 is to run-1: named alike, but for a value."""
     first, second = (entities_of(f"{scan_of(each)}_bold") for each in (entities, record.entities))
     return first != second and first.keys() == second.keys()
-
-
-def _same_visit(entities: dict[str, str], record: Record) -> bool:
-    return all(entities.get(key) == record.entities.get(key) for key in ("ses", "task"))
 
 
 def _holds(path: Path, record: Record) -> bool:

@@ -6,28 +6,34 @@ from dataclasses import replace
 from pathlib import Path
 
 from bids_brainode.errors import InputError
-from bids_brainode.io.columns import read_columns
-from bids_brainode.io.entities import entities_of, stem_of
-from bids_brainode.io.files import checksum, fingerprint
+from bids_brainode.io.names import entities_of, stem_of
 from bids_brainode.io.participants import Participants, Visit
+from bids_brainode.io.records import Record
+from bids_brainode.io.series import read_columns
+from bids_brainode.messages import logger
 from bids_brainode.normative.covariates import ACQUISITION
-from bids_brainode.normative.reference import Reference, check_compatible, load_reference
-from bids_brainode.workflows.covariates import age_notes
-from bids_brainode.workflows.messages import logger
+from bids_brainode.normative.model import open_reference
+from bids_brainode.normative.reference import (
+    DESCRIPTION,
+    Reference,
+    check_compatible,
+    load_reference,
+    reference_checksum,
+)
+from bids_brainode.timeseries import Quality
+from bids_brainode.workflows.cohort import acquisition, age_notes, with_motion
 from bids_brainode.workflows.tasks import Covariates, Norms, RunTask, preprocessing_of
-
-FILES = ("reference.json", "reference.safetensors")
 
 
 def find_reference(root: Path, analysis: str) -> Path:
     """`root` if it is one reference, else the folder of this `analysis` in a `group/reference`, or above one."""
-    if (root / FILES[0]).exists():
+    if (root / DESCRIPTION).exists():
         return root
     places = (root, root / "reference", root / "group" / "reference")
-    folders = [path.parent for place in places for path in sorted(place.glob(f"*/{FILES[0]}"))]
+    folders = [path.parent for place in places for path in sorted(place.glob(f"*/{DESCRIPTION}"))]
     if not folders:
         raise InputError(
-            f"--reference {root} holds no {FILES[0]}. Give the group/reference folder of a group level's output."
+            f"--reference {root} holds no {DESCRIPTION}. Give the group/reference folder of a group level's output."
         )
     wanted = entities_of(analysis)
     fitting = [folder for folder in folders if entities_of(folder.name).items() <= wanted.items()]
@@ -40,8 +46,16 @@ def find_reference(root: Path, analysis: str) -> Path:
     return max(fitting, key=lambda folder: len(entities_of(folder.name)))
 
 
-def reference_checksum(folder: Path) -> str:
-    return fingerprint([checksum(folder / name) for name in FILES])
+def covariates_for(norms: Norms, runs: Sequence[Record], regions: Sequence[str]) -> Covariates:
+    """What the reference must know of the person with these runs. Refuses runs that it does not fit."""
+    reference = open_reference(norms.folder)[0].reference
+    check_compatible(reference, regions, preprocessing_of(runs))
+    known = with_motion(norms.covariates, runs) | acquisition(runs)
+    if missing := [name for name in reference.covariates if name not in known]:
+        raise InputError(
+            f"The reference needs {', '.join(missing)}, which the participants table lacks for sub-{runs[0].label}."
+        )
+    return {name: known[name] for name in reference.covariates}
 
 
 def with_norms(tasks: Sequence[RunTask], root: Path) -> list[RunTask]:
@@ -63,7 +77,7 @@ def with_norms(tasks: Sequence[RunTask], root: Path) -> list[RunTask]:
         names = list(atlas.names if atlas and not first.run.is_series else read_columns(first.run.data[label]).regions)
         # Whether series were filtered shows only once they are read, and is checked again then.
         record = replace(
-            first.blank_record(label), quality={"prefiltered": reference.preprocessing.get("prefiltered", False)}
+            first.blank_record(label), quality=Quality(prefiltered=reference.preprocessing.get("prefiltered", False))
         )
         check_compatible(reference, names, preprocessing_of([record]))
         for number in numbers:

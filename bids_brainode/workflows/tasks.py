@@ -1,4 +1,4 @@
-"""What a worker is given, and what its steps hand on to each other."""
+"""What a worker is given, and which of the settings shape its results."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -7,8 +7,8 @@ from typing import Any
 
 from bids_brainode.io.atlases import Atlas
 from bids_brainode.io.dataset import Dataset
-from bids_brainode.io.entities import scan_of
 from bids_brainode.io.folder import link_to
+from bids_brainode.io.names import scan_of
 from bids_brainode.io.records import Record
 from bids_brainode.io.runs import Run
 from bids_brainode.settings import PREPROCESSING, RESULT_OPTIONS, Settings
@@ -77,15 +77,6 @@ class RunTask:
         )
 
 
-@dataclass(frozen=True)
-class Draft:
-    """A run on its way: its files so far lie under `stage` with their final names. There is a record per atlas."""
-
-    task: RunTask
-    stage: Path
-    records: tuple[Record, ...]
-
-
 def result_settings(settings: Settings, weights: dict[str, str], *, from_series: bool) -> dict[str, Any]:
     """Everything but the data and the atlas that shapes a run's results."""
     options = settings.as_json()
@@ -103,5 +94,5 @@ def preprocessing_of(runs: Sequence[Record]) -> dict[str, Any]:
     if made_with["input"] == "images":
         return shared | {"atlas_checksum": first.atlas_checksum}
     # For series, an atlas only adds coordinates, and the reference compares the regions' names itself.
-    mostly_filtered = 2 * sum(run.quality["prefiltered"] for run in runs) > len(runs)
+    mostly_filtered = 2 * sum(run.quality.prefiltered for run in runs) > len(runs)
     return shared | {"input_desc": first.upstream, "prefiltered": mostly_filtered}

@@ -10,16 +10,15 @@ import numpy as np
 
 from bids_brainode.atomic import write_text
 from bids_brainode.errors import InputError, UsageError
+from bids_brainode.io.derivatives import read_run
 from bids_brainode.io.files import fingerprint
 from bids_brainode.io.participants import Participants
 from bids_brainode.io.records import Record, read_records
-from bids_brainode.io.stored import read_run
 from bids_brainode.learning.devices import choose_device, with_cpu_fallback
 from bids_brainode.learning.loop import Schedule
-from bids_brainode.learning.weights import BUNDLED
-from bids_brainode.settings import Settings
+from bids_brainode.messages import logger
+from bids_brainode.settings import BUNDLED, Settings
 from bids_brainode.timeseries import TimeSeries
-from bids_brainode.workflows.messages import logger
 
 VALIDATION_SHARE = 0.2
 
@@ -87,10 +86,10 @@ def _scans(options: Training, outputs: Sequence[Path]) -> list[TimeSeries]:
             raise InputError(f"{output} has no usable runs. Give the OUTPUT of a participant level.")
         if options.model == "hyperbrain":
             records = _controls(options, output, records)
-        elif filtered := [record for record in records if record.quality["prefiltered"]]:
+        elif filtered := [record for record in records if record.quality.prefiltered]:
             # A filter gives hidden samples away, and a model that learns to rely on that fails on real gaps.
             logger.warning("%d runs of %s arrived low-passed, and are left out.", len(filtered), output)
-            records = [record for record in records if not record.quality["prefiltered"]]
+            records = [record for record in records if not record.quality.prefiltered]
         if not records:
             raise InputError(f"Every run of {output} arrived low-passed. BrainODE learns from unfiltered series only.")
         scans += [read_run(output, record, kind) for record in records]

@@ -31,7 +31,7 @@ def cohort(tmp_path):
         people.to_csv(tmp_path / "participants.tsv", sep="\t", index=False)
         (tmp_path / "participants.json").write_text(json.dumps(sidecar or {}))
         usable = {
-            str(label): [Record({"sub": str(label), **run}, "Toy", "usable", quality={"mean_fd": None}) for run in own]
+            str(label): [Record({"sub": str(label), **run}, "Toy", "usable") for run in own]
             for label, own in enumerate(runs)
         }
         records = [record for own in usable.values() for record in own]

@@ -113,7 +113,7 @@ def test_a_session_that_only_patients_had_is_not_scored_against_them(app, tmp_pa
     assert not list(results.glob("ses-post*_scores.tsv"))
     assert table(results, "ses-pre*participants_scores.tsv")["control"].tolist() == [1, 1, 1, 0, 0, 0]
     assert table(results, "ses-pre*_people.tsv").iloc[-1][["group", "included"]].tolist() == ["MCI-", 0]
-    assert document(results, "ses-pre*xMCI*reconstructed_relmat.json")["Group"] == "MCI+"
+    assert not list(results.glob("ses-pre*_group-*")), "groups of three have no mean"
     assert "family-wise" not in document(results, "ses-pre*_summary.json")["methods"]
     people.write_text("\n".join(["participant_id,session_id,group", *rows[:6]]))
     assert "sub-4 in ses-post" in app(tmp_path / "in", tmp_path / "out", "group", code=16)

@@ -95,7 +95,7 @@ def test_a_region_outside_the_mask_keeps_an_empty_column_everywhere(participant,
     [
         (["--min-time", 400], "under --min-time 400"),
         (["--dummy-scans", 90], "over --max-censored"),
-        (["--fd-threshold", 0.001], "every volume is flagged"),
+        (["--fd-threshold", 0.001], "every volume is censored"),
         (["--high-pass", 0.07], "degrees of freedom"),
     ],
 )

@@ -176,6 +176,16 @@ def test_a_scan_that_output_holds_under_another_name_is_refused(level, add, tmp_
     assert "would count it twice" in said
 
 
+def test_groups_that_a_file_name_cannot_tell_apart_each_have_their_mean(level, add, tmp_path):
+    add(*range(10))
+    list_people(tmp_path, range(10), group=["MCI+", "MCI-"] * 5)
+    level("participant")
+    level("group", "--control-label", "MCI-")
+    assert document(tmp_path / "out", "*1xMCI*reconstructed_relmat.json")["Group"] == "MCI+"
+    mean = table(tmp_path / "out", "*1xMCI*reconstructed_relmat.tsv", index_col=0)
+    np.testing.assert_allclose(mean, mean_of(tmp_path / "out", range(0, 10, 2)), atol=1e-6)
+
+
 def test_names_stay_text_for_pandas_and_spreadsheets(level, add, tmp_path):
     names = ['"a', "=1+1", "@b", "-c", "-1", 'd"e', "f'g", "+h"]
     add(1, 2, 3, names=names)

@@ -150,7 +150,7 @@ def test_low_passed_series_are_not_filtered_again(app, tmp_path):
     add_series(tmp_path / "in", signals=signals)
     app(tmp_path / "in", tmp_path / "out", "participant")
     np.testing.assert_allclose(table(tmp_path / "out", f"{FILLED}.tsv"), signals, rtol=1e-7)
-    assert "flatters every method" in document(tmp_path / "out", f"{FILLED}.json")["Notes"][0]
+    assert "look smaller than they are" in document(tmp_path / "out", f"{FILLED}.json")["Notes"][0]
 
 
 def waves(times):

@@ -3,7 +3,7 @@ import pytest
 import torch
 
 from bids_brainode.hyperbrain.model import load_model
-from bids_brainode.learning.weights import BUNDLED
+from bids_brainode.settings import BUNDLED
 from bids_brainode.signal.filtering import band_pass
 from bids_brainode.timeseries import TimeSeries
 

@@ -12,7 +12,7 @@ from bids_brainode.hyperbrain.detection import score_run
 from bids_brainode.hyperbrain.model import load_model
 from bids_brainode.hyperbrain.training import ExampleSource
 from bids_brainode.learning.loop import Schedule
-from bids_brainode.learning.weights import BUNDLED
+from bids_brainode.settings import BUNDLED
 from bids_brainode.signal.filtering import band_pass
 from bids_brainode.timeseries import TimeSeries
 

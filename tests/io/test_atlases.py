@@ -10,9 +10,8 @@ import pytest
 
 from bids_brainode.cli import fetch
 from bids_brainode.errors import InputError
-from bids_brainode.io.atlas_cache import load_atlases
-from bids_brainode.io.atlases import default_atlas, read_atlas
-from bids_brainode.io.spaces import choose_image, space_note
+from bids_brainode.io.atlases import default_atlas, load_atlases, read_atlas
+from bids_brainode.io.runs import choose_image, space_note
 from bids_brainode.settings import Settings
 
 

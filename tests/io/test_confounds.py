@@ -7,8 +7,9 @@ import pytest
 from nilearn.interfaces.fmriprep import load_confounds_strategy
 
 from bids_brainode.errors import InputError
-from bids_brainode.io.confounds import Confounds, read_confounds
+from bids_brainode.io.series import read_confounds
 from bids_brainode.settings import STRATEGIES
+from bids_brainode.signal.confounds import Confounds
 from bids_brainode.simulation.series import confounds_table
 
 REAL = "fmriprep/ds003745/sub-134/func/sub-134_task-trust_run-4"
@@ -40,7 +41,7 @@ def test_every_real_table_serves_every_strategy(shared_data):
 
 def test_computed_expansions_equal_fmripreps(shared_data):
     full = read_confounds(shared_data / f"{REAL}_desc-confounds_timeseries.tsv", 217)
-    bare = Confounds(full.path, full.table.filter(regex="^(?!.*_(power2|derivative1))"))
+    bare = Confounds(full.source, full.table.filter(regex="^(?!.*_(power2|derivative1))"))
     kept = np.ones(217, bool)
     pd.testing.assert_frame_equal(bare.regressors("36P", (), kept), full.regressors("36P", (), kept), rtol=1e-6)
 

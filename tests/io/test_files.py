@@ -9,10 +9,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from bids_brainode.atomic import write_bytes
-from bids_brainode.io.entities import acquisition_of, entities_of
-from bids_brainode.io.names import RUN_FILES, run_file
+from bids_brainode.io.derivatives import write_hyperedges
+from bids_brainode.io.names import RUN_FILES, acquisition_of, entities_of, run_file
 from bids_brainode.io.runs import Run
-from bids_brainode.io.scores import write_hyperedges
 from bids_brainode.io.tables import read_connectome, read_table, write_connectome, write_table
 from tests.studies import document
 

@@ -7,7 +7,7 @@ import pytest
 
 from bids_brainode.errors import InputError
 from bids_brainode.io.companions import choice_notes, find_confounds, find_mask, input_files, read_metadata
-from bids_brainode.io.entities import entities_of, scan_of
+from bids_brainode.io.names import entities_of, scan_of
 from bids_brainode.settings import Settings
 from bids_brainode.workflows.selection import select
 from tests.io.test_atlases import write_labels

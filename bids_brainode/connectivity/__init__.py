@@ -1,0 +1,1 @@
+"""Connectomes: their estimators, their means and their quality."""

@@ -1,0 +1,59 @@
+"""Time grids, how much of each sample was measured, and the simple fills that BrainODE is compared with."""
+
+from typing import Literal
+
+import numpy as np
+from scipy.interpolate import make_interp_spline
+
+from bids_brainode.arrays import Floats
+
+# In samples. Absorbs the rounding of times such as 3 * 0.72.
+SLACK = 1e-6
+Method = Literal["mean", "linear", "spline"]
+DEGREES = {"linear": 1, "spline": 3}
+Z_90 = 1.645  # SDs on either side of a fill that make its 90 % interval
+
+
+def native_grid(acquired: Floats, tr: float) -> Floats:
+    """Steps of `tr` from the first volume to the last. For a regular run, these are the volumes' own times."""
+    return acquired[0] + tr * np.arange(int((acquired[-1] - acquired[0]) / tr + SLACK) + 1)
+
+
+def target_grid(times: Floats, target_tr: float) -> Floats:
+    """The multiples of `target_tr` within `times`, so that runs with different start times share one clock."""
+    return target_tr * np.arange(np.ceil(times[0] / target_tr - SLACK), np.floor(times[-1] / target_tr + SLACK) + 1)
+
+
+def measured_share(share: Floats, acquired: Floats, tr: float, times: Floats) -> Floats:
+    """For each sample of a regular grid, the share of its interval that kept volumes cover.
+
+    `share` is how much of each acquired volume was measured.
+    A volume covers `tr` seconds around its time, or up to halfway to a nearer neighbour.
+    """
+    halves = np.minimum(np.diff(acquired, prepend=-np.inf, append=np.inf), tr) / 2
+    edges = np.column_stack([acquired - halves[:-1], acquired + halves[1:]])
+    seconds = share * (halves[:-1] + halves[1:])
+    running = np.column_stack([seconds.cumsum() - seconds, seconds.cumsum()])
+    step = times[1] - times[0]
+    bounds = np.append(times - step / 2, times[-1] + step / 2).clip(edges[0, 0], edges[-1, 1])
+    return (np.diff(np.interp(bounds, edges.ravel(), running.ravel())) / np.diff(bounds)).round(6)
+
+
+def interpolate(signals: Floats, times: Floats, query_times: Floats, method: Method) -> Floats:
+    """Read (samples, regions) with NaN gaps at `query_times`. A region with no data stays NaN.
+
+    Beyond the first and last measured sample, lines and splines hold its value instead of running away.
+    """
+    filled = np.full((len(query_times), signals.shape[1]), np.nan)
+    patterns, pattern_of_region = np.unique(~np.isnan(signals), axis=1, return_inverse=True)
+    for number, seen in enumerate(patterns.T):
+        if not seen.any():
+            continue
+        regions = pattern_of_region.ravel() == number
+        values, knots = signals[np.ix_(seen, regions)], times[seen]
+        if method == "mean" or len(knots) == 1:
+            filled[:, regions] = values.mean(0)
+        else:
+            curve = make_interp_spline(knots, values, min(DEGREES[method], len(knots) - 1))
+            filled[:, regions] = curve(query_times.clip(knots[0], knots[-1]))
+    return filled
