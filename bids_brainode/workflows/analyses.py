@@ -8,7 +8,7 @@ from bids_brainode.errors import InputError, NothingMatchedError, UsageError
 from bids_brainode.io.atlases import label_of
 from bids_brainode.io.dataset import Dataset
 from bids_brainode.io.folder import differences
-from bids_brainode.io.names import stem_of
+from bids_brainode.io.names import scan_of, stem_of
 from bids_brainode.io.records import Record, by_analysis, has_sessions, reconstruction_note
 from bids_brainode.normative.study import FEWEST_CONTROLS
 from bids_brainode.settings import DENOISING, RESULT_OPTIONS, Settings, option
@@ -107,11 +107,11 @@ def input_notes(dataset: Dataset, records: Sequence[Record], inputs: Mapping[str
     if failed := [run.name for run in records if run.status == "failed"]:
         notes.append(f"These runs failed at the participant level, and are in no result: {some_of(failed)}.")
     # Version 0.1.0 asked --min-time of each run, and so does a job that is given only one.
-    seconds: dict[str, float] = defaultdict(float)
+    seconds: dict[str, dict[str, float]] = defaultdict(dict)
     short = [run for run in records if "--min-time" in str(run.reason)]
     for run in (*short, *(run for run in records if run.status == "usable")):
-        seconds[run.label] += run.quality.seconds_kept
-    if enough := [run for run in short if seconds[run.label] >= run.settings["min_time"]]:
+        seconds[run.label][scan_of(run.entities)] = run.quality.seconds_kept
+    if enough := [run for run in short if sum(seconds[run.label].values()) >= run.settings["min_time"]]:
         notes.append(f"Runs of {name_people(enough)} were too short alone, but reach --min-time together. {AGAIN}")
     return [*notes, *filter(None, [reconstruction_note(records)])]
 

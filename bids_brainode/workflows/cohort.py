@@ -164,6 +164,16 @@ def assemble(
     return Cohort(groups, values, reasons, covariates, control_label, notes + remarks, unlisted, list(differing))
 
 
+def withdrawn_analyses(settings: Settings, analyses: Mapping[str, Sequence[Record]]) -> set[str]:
+    """Those of whose people the table lists none. If that is all of them, it is the wrong table, which is refused."""
+    table = Participants(settings, ())
+    everyone = len(table.others((), None))
+    emptied = {
+        name for name, runs in analyses.items() if len(table.others({run.label for run in runs}, None)) == everyone
+    }
+    return emptied if len(emptied) < len(analyses) else set()
+
+
 def _read_table(
     settings: Settings, sessions: Mapping[str, str | None], required: Sequence[str] | None
 ) -> tuple[Participants, dict[str, Row]]:

@@ -34,7 +34,7 @@ from bids_brainode.workflows.analyses import (
     select_analyses,
     unprocessed_notes,
 )
-from bids_brainode.workflows.cohort import Cohort, assemble
+from bids_brainode.workflows.cohort import Cohort, assemble, withdrawn_analyses
 from bids_brainode.workflows.group_tables import write_connectomes, write_quality, write_scores
 from bids_brainode.workflows.origins import check_same_study, review_input
 from bids_brainode.workflows.references import find_reference
@@ -92,13 +92,17 @@ def run_group_level(settings: Settings, job: Job) -> int:
         check_same_study(output, dataset)
     inputs = review_input(dataset, everything)
     # Every analysis is checked before any is fitted, so that a slip in the table shows at once.
-    analyses = [_prepare(settings, dataset, name, records, inputs) for name, records in selected.items()]
-    _protect_earlier_results(output, analyses)
+    withdrawn = withdrawn_analyses(settings, selected)
+    analyses = [_prepare(settings, dataset, name, selected[name], inputs) for name in selected if name not in withdrawn]
+    _protect_earlier_results(settings, analyses)
     runs = [run for analysis in analyses for run in analysis.runs]
     weights = {model: run.settings[f"{model}_weights"] for run in runs[:1] for model in MODELS}
     start_logging(settings.verbose, job.log(output))
     write_provenance(job, settings, weights)
     shared_notes = [*unprocessed_notes(settings, dataset, everything), *[EARLIER] * (output / "group/earlier").exists()]
+    shared_notes += [
+        f"Nobody in {name} is in the participants table, so it has no results." for name in sorted(withdrawn)
+    ]
     generated = []
     with work_folder(settings) as work:
         os.environ.setdefault("MPLCONFIGDIR", str(work / "matplotlib"))
@@ -112,7 +116,7 @@ def run_group_level(settings: Settings, job: Job) -> int:
                 logger.warning("%s: %s", summary.analysis, note)
         for note in shared_notes:
             logger.warning(note)
-        retire_analyses(output, possible_analyses(everything))
+        retire_analyses(output, possible_analyses(everything) - withdrawn)
         methods.write_citation(
             output / "logs" / "CITATION_group.md", (summary.methods for summary in read_summaries(output))
         )
@@ -151,9 +155,18 @@ def _prepare(
     return Analysis(name, records, usable, cohort, inputs, notes, reference, source)
 
 
-def _protect_earlier_results(output: Path, analyses: Sequence[Analysis]) -> None:
-    """A slip in the table or the options must not replace scores with nothing."""
+def _protect_earlier_results(settings: Settings, analyses: Sequence[Analysis]) -> None:
+    """A slip in the table or the options must not replace scores with nothing, nor a lost table undo the groups."""
+    output = settings.output_dir
     earlier = {summary.analysis: summary for summary in read_summaries(output)}
+    had_table = any(
+        summary.had_table or (summary.format_version == 1 and summary.control_label) for summary in earlier.values()
+    )
+    if had_table and not find_participants_file(settings) and settings.group_column != "none":
+        raise InputError(
+            "The earlier group results used a participants table, and none is found now. Give it with "
+            "--participants-file, or give --group-column none to analyse everyone in OUTPUT as one group."
+        )
     in_vain = not any(analysis.cohort.scored for analysis in analyses)
     for analysis in analyses:
         summary = earlier.get(analysis.name)
@@ -176,7 +189,9 @@ def _analyse(settings: Settings, analysis: Analysis, stage: Path, device: torch.
         find_participants_file(settings),
     )
     write_quality(stage, name, analysis.records, analysis.inputs, cohort)
-    summary = Summary(name, cohort.control_label, cohort.covariates, analysis.notes)
+    summary = Summary(
+        name, cohort.control_label, cohort.covariates, analysis.notes, had_table=bool(find_participants_file(settings))
+    )
     if not runs:
         return summary
     regions = common_regions(settings.output_dir, runs)

@@ -52,13 +52,20 @@ def write_connectomes(
     edges = pd.DataFrame(
         {"region": np.take(names, upper[0]), "other_region": np.take(names, upper[1]), "distance": distance}
     )
-    sizes = Counter(cohort.groups.get(label) for label in usable)
+    # The controls' mean less the reference's would be the mean of the controls who are not scored.
+    unscored = [
+        label
+        for label in usable
+        if label in cohort.reasons and cohort.control_label in (None, cohort.groups.get(label))
+    ]
+    hidden = set(unscored if cohort.scored and len(unscored) < FEWEST_IN_MEAN else ())
+    sizes = Counter(cohort.groups.get(label) for label in usable if label not in hidden)
     prefixes = {
-        group: prefix for group, prefix in _group_prefixes(analysis, cohort).items() if sizes[group] >= FEWEST_IN_MEAN
+        group: name for group, name in _group_prefixes(analysis, cohort).items() if sizes[group] >= FEWEST_IN_MEAN
     }
-    # Everyone's mean less the groups' means would be the mean of the rest.
-    rest = [label for label in usable if cohort.groups.get(label) not in prefixes]
-    hidden = rest if len(rest) < FEWEST_IN_MEAN else []
+    # And everyone's mean less the groups' means would be the mean of the rest.
+    rest = [label for label in usable if label not in hidden and cohort.groups.get(label) not in prefixes]
+    hidden |= set(rest if len(rest) < FEWEST_IN_MEAN else ())
     for kind, column in ((kind, ESTIMATORS[kind].desc) for kind in STORED):
         means: dict[str, MeanConnectome] = defaultdict(lambda: MeanConnectome(len(names)))
         sources: dict[str, list[str]] = defaultdict(list)

@@ -56,9 +56,7 @@ def input_state(dataset: Dataset, record: Record, known: Sequence[Record]) -> St
     ]
     if any(_holds(path, record) for path in heirs):
         return "same"
-    # A purge of the large files leaves the confounds.
-    tables = [name for name in record.input_checksums if name.endswith(".tsv") and "/func/" in name]
-    if any(_is_unchanged(dataset.root, name, record) for name in tables):
+    if _is_purged(dataset, record):
         return "absent"
     return "changed" if any(not _is_further_run(entities_of(path), record) for path in heirs) else "absent"
 
@@ -75,12 +73,16 @@ def check_same_study(output: Path, dataset: Dataset) -> None:
     people = sorted(output.glob("sub-*/"), key=lambda folder: (not (dataset.root / folder.name).exists(), folder))
     for folder in people:
         known = read_records(output, folder.name.removeprefix("sub-"), skip_damaged=True)
-        for record in known:
-            if record.status == "usable" and record.input_dir == str(dataset.root):
-                state, earlier_name = input_state(dataset, record, known), record.study
-                if state == "same":
-                    return
-                changed += [record] * (state == "changed")
+        runs = [record for record in known if record.status == "usable" and record.input_dir == str(dataset.root)]
+        for record in runs:
+            state, earlier_name = input_state(dataset, record, known), record.study
+            if state == "same":
+                return
+            changed += [record] * (state == "changed")
+        # Other tasks or sequences under a known label may be a later batch, or a namesake's.
+        new = [entities_of(path) for run in runs[:1] for path in data_files(dataset, run.label) if path.is_file()]
+        if new and not any(_is_purged(dataset, run) or _is_further_run(name, run) for run in runs for name in new):
+            changed += runs
         if earlier_name and not (dataset.root / folder.name).exists():
             break
     if changed:
@@ -161,10 +163,17 @@ def _is_earlier_batch(earlier: Record, run: Record) -> bool:
     return apart and not renamed and _is_further_run(run.entities, earlier)
 
 
-def _is_further_run(entities: dict[str, str], record: Record) -> bool:
-    """As run-2 is to run-1: named alike, but for a value."""
+def _is_further_run(entities: Entities, record: Record) -> bool:
+    """As run-2 is to run-1, or ses-2 to ses-1: named alike, but for what counts a person's scans."""
     first, second = (entities_of(f"{scan_of(each)}_bold") for each in (entities, record.entities))
-    return first != second and first.keys() == second.keys()
+    differing = {key for key, _ in first.items() ^ second.items()}
+    return bool(differing) and differing <= {"run", "dir", "ses"} and first.keys() == second.keys()
+
+
+def _is_purged(dataset: Dataset, record: Record) -> bool:
+    """A purge of the large files leaves the confounds."""
+    tables = (name for name in record.input_checksums if name.endswith(".tsv") and "/func/" in name)
+    return any(_is_unchanged(dataset.root, name, record) for name in tables)
 
 
 def _holds(path: Path, record: Record) -> bool:

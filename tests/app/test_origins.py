@@ -36,7 +36,7 @@ def list_people(folder, labels, **columns):
 
 
 def mean_of(folder, labels):
-    own = [table(folder / f"sub-{label:02d}", "*reconstructed_relmat.tsv", index_col=0) for label in labels]
+    own = [table(folder / f"sub-{label:02d}", "*rest*reconstructed_relmat.tsv", index_col=0) for label in labels]
     return np.tanh(np.arctanh(0.999999999 * np.array(own)).mean(0))
 
 
@@ -91,6 +91,32 @@ def test_a_second_study_at_the_same_path_neither_inherits_nor_replaces(level, ad
     np.testing.assert_allclose(stored, made_up_series(101, 130)[:, :8], rtol=1e-7)
     assert "no longer has runs of sub-02, sub-03" in level("group")
     assert table(tmp_path / "out", "*participants_scores.tsv")["runs"].tolist() == [1] * 4
+
+
+@pytest.mark.parametrize("rest", ["task-rest_acq-mb8", "task-nback_acq-mb4", "ses-1_task-rest_acq-mb4"])
+def test_namesakes_who_were_scanned_otherwise_are_another_study(level, add, tmp_path, rest):
+    add(1, rest="task-rest_acq-mb4")
+    level("participant")
+    shutil.rmtree(tmp_path / "in")
+    add(1, seed=100, rest=rest)
+    assert "--same-study" in level("participant", code=2)
+
+
+def test_a_lost_table_undoes_no_withdrawal_and_an_emptied_analysis_goes(level, add, tmp_path):
+    add(*range(7))
+    add(6, rest="task-other")
+    list_people(tmp_path, range(7), age=[np.nan, *range(20, 26)])
+    level("participant")
+    level("group")
+    # The reference lacks sub-00, who has no age, and so must the mean.
+    mean = table(tmp_path / "out" / "group", "task-rest*reconstructed_relmat.tsv", index_col=0)
+    np.testing.assert_allclose(mean, mean_of(tmp_path / "out", range(1, 7)), atol=1e-6)
+    list_people(tmp_path, range(6))
+    assert "Nobody in task-other_atlas-Toy" in level("group")
+    assert not list((tmp_path / "out" / "group").glob("task-other*"))
+    (tmp_path / "in" / "participants.tsv").unlink()
+    assert "--participants-file" in level("group", code=16)
+    level("group", "--group-column", "none")
 
 
 def test_batches_join_unless_the_study_has_another_name(level, add, tmp_path):
