@@ -1,4 +1,4 @@
-"""CPU time and extra memory of scoring one run alone and against controls, on one thread and after imports (Linux only).
+"""CPU time and extra memory of scoring one run alone and against controls, on one thread (Linux only).
 
 python benchmarks/scoring_speed.py COHORT
 """

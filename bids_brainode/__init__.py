@@ -1,19 +1,29 @@
 """Connectomes and anomaly reports from fMRIPrep derivatives."""
 
 from importlib import import_module
-from typing import TYPE_CHECKING
+from typing import Any
 
-if TYPE_CHECKING:
-    from bids_brainode.brainode.inference import reconstruct
-    from bids_brainode.normative.model import NormativeModel
+__version__ = "0.2.0"
+# Each public name, and the module that holds it.
+_HOMES = {
+    "NormativeModel": "normative.model",
+    "Study": "study",
+    "TimeSeries": "timeseries",
+    "connectome": "connectivity.estimators",
+    "denoise": "signal.denoising",
+    "filter_series": "signal.filtering",
+    "load_study": "study",
+    "reconstruct": "reconstruction",
+}
+__all__ = list(_HOMES)
 
-__version__ = "0.1.0"
-__all__ = ["NormativeModel", "__version__", "reconstruct"]
-_HOMES = {"NormativeModel": "normative.model", "reconstruct": "brainode.inference"}
 
-
-def __getattr__(name: str) -> object:
+def __getattr__(name: str) -> Any:
     # PyTorch takes seconds to import, and `--help` must not wait for it.
     if name in _HOMES:
         return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

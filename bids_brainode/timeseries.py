@@ -1,7 +1,8 @@
 """`TimeSeries`: one run's region signals, as every step takes and returns them."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -16,24 +17,32 @@ REGION_COLUMNS = {"network": None, "hemisphere": None, "x": np.nan, "y": np.nan,
 
 @dataclass(frozen=True)
 class Quality:
-    """A run's quality figures, as in the QC table. Each step adds its own, and the others are None."""
+    """A run's quality figures, as in the QC table. Each step adds its own."""
 
-    volumes: int | None = None
+    volumes: int = 0
     tr: float | None = None
-    volumes_flagged: int | None = None
-    seconds_kept: float | None = None
+    volumes_flagged: int = 0
+    seconds_kept: float = 0.0
     mean_fd: float | None = None
-    regressors: int | None = None
-    dof: float | None = None
-    regions: int | None = None
-    regions_lost: int | None = None
-    prefiltered: bool | None = None
+    regressors: int = 0
+    dof: float = 0.0
+    regions: int = 0
+    regions_lost: int = 0
+    prefiltered: bool = False
     share_reconstructed: float | None = None
     selfcheck_brainode: float | None = None
     selfcheck_mean: float | None = None
     selfcheck_linear: float | None = None
     selfcheck_spline: float | None = None
     selfcheck_coverage90: float | None = None
+
+    def known(self) -> dict[str, Any]:
+        """The figures of the steps that have run."""
+        names = [figure.name for figure in fields(self)]
+        reached = (
+            "selfcheck_coverage90" if self.share_reconstructed is not None else "prefiltered" if self.regions else "dof"
+        )
+        return {name: getattr(self, name) for name in names[: names.index(reached) + 1] if self.volumes}
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,6 +64,20 @@ class TimeSeries:
         The share of each sample that was measured: 0 where it is censored, or was filled in.
     participant
         Whose run it is.
+    quality, notes, regressors
+        What the steps so far measured, have to say, and regressed out.
+    filled : (samples,) or None
+        After `reconstruct`, the samples that lie in censored volumes.
+    sd : (samples, regions) or None
+        After `reconstruct`, each sample's uncertainty; 0 where it was measured. Filtering drops it.
+    lost_variance : (regions,) or 0
+        What each region's variance lacks because single cells were filled. Connectomes add it back.
+
+    Examples
+    --------
+    >>> from bids_brainode import TimeSeries
+    >>> TimeSeries.from_array([[1, 2], [3, 1], [2, 2]], tr=2, regions=["V1", "M1"]).times.tolist()
+    [0.0, 2.0, 4.0]
     """
 
     values: Floats
@@ -64,6 +87,11 @@ class TimeSeries:
     measured: Floats
     participant: str = ""
     quality: Quality = field(default_factory=Quality)
+    notes: tuple[str, ...] = ()
+    regressors: tuple[str, ...] = ()
+    filled: Mask | None = None
+    sd: Floats | None = None
+    lost_variance: Floats | float = 0.0
 
     @classmethod
     def from_array(
@@ -86,7 +114,7 @@ class TimeSeries:
             raise InputError("The series hold an infinite value. Mark a missing sample with NaN.")
         if tr is None and times is None:
             raise InputError("The series need a tr, or each sample's times, in seconds.")
-        clock = np.arange(len(array)) * (tr or 0.0) if times is None else as_floats(times, "times")
+        clock = np.arange(len(array)) * float(tr or 0) if times is None else as_floats(times, "times")
         if clock.shape != array.shape[:1] or not (np.diff(clock) > 0).all():
             raise InputError(f"Give a positive tr, or {len(array)} times that rise from each sample to the next.")
         step = round(float(np.median(np.diff(clock))), 9) if tr is None else float(tr)
@@ -97,9 +125,7 @@ class TimeSeries:
         table = region_table(regions)
         if len(table) != array.shape[1]:
             raise InputError(f"The series have {array.shape[1]} columns, but there are {len(table)} regions.")
-        present = ~np.isnan(array)
-        measured = present.sum(1) / max(present.any(0).sum(), 1)
-        return cls(array, clock, step, table, measured, participant)
+        return cls(array, clock, step, table, share_present(array), participant)
 
     @property
     def names(self) -> list[str]:
@@ -107,8 +133,8 @@ class TimeSeries:
 
     @property
     def censored(self) -> Mask:
-        """The samples that have no value in any region."""
-        return np.asarray(np.isnan(self.values).all(1))
+        """The samples that have no value in any region, or had none before they were filled."""
+        return np.asarray(np.isnan(self.values).all(1)) if self.filled is None else self.filled
 
     @property
     def covered(self) -> Mask:
@@ -127,6 +153,18 @@ class TimeSeries:
     def to_frame(self) -> pd.DataFrame:
         """The values, with the times as the index and a column per region."""
         return pd.DataFrame(self.values, pd.Index(self.times, name="time"), self.names)
+
+
+def as_series(given: TimeSeries | pd.DataFrame | ArrayLike, tr: float | None) -> TimeSeries:
+    if isinstance(given, TimeSeries) and tr not in (None, given.tr):
+        raise InputError(f"The tr is {tr}, but this TimeSeries has its own, {given.tr}.")
+    return given if isinstance(given, TimeSeries) else TimeSeries.from_array(given, tr)
+
+
+def share_present(values: Floats) -> Floats:
+    """For each sample, the share of the covered regions that have a value."""
+    present = ~np.isnan(values)
+    return present.sum(1) / max(present.any(0).sum(), 1)
 
 
 def region_table(regions: Sequence[object] | pd.DataFrame) -> pd.DataFrame:

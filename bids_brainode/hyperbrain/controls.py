@@ -28,7 +28,8 @@ SHRINKAGE = 0.1
 POOLED_CONTROLS = 25
 # A region is scored if half of the controls cover it, or this many.
 ENOUGH_COVERAGE = 50
-FEWEST_IN_A_MEAN = 5
+# A mean of fewer says too much about each of them.
+FEWEST_IN_MEAN = 5
 HALVING_SHARE = 1.0
 
 
@@ -280,7 +281,7 @@ def summarise_controls(read: Callable[[], Iterable[Recording]]) -> ControlStatis
 
 def _well_covered(masks: Floats) -> Mask:
     """The regions that half of the (controls, regions) cover, such that no pair's mean gives a person away."""
-    together, fewest = masks.T @ masks, min(FEWEST_IN_A_MEAN, len(masks))
+    together, fewest = masks.T @ masks, min(FEWEST_IN_MEAN, len(masks))
     known = together.diagonal() >= max(fewest, min(len(masks) / 2, ENOUGH_COVERAGE))
     while (lonely := ((together < fewest) & known).sum(1) * known).any():
         known[lonely.argmax()] = False

@@ -1,9 +1,10 @@
-"""Atlases: the default spheres, label images and CIFTI label files."""
+"""Atlases: the default spheres, label images and CIFTI label files, and downloading the named ones."""
 
-import re
+import os
+import tempfile
 from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import nibabel as nib
@@ -11,16 +12,21 @@ import numpy as np
 from nibabel.affines import apply_affine
 
 from bids_brainode.arrays import Floats, Integers
-from bids_brainode.errors import InputError
-from bids_brainode.io.cifti import open_cifti
-from bids_brainode.io.entities import as_label, entities_of
-from bids_brainode.io.files import checksum, fingerprint, reading
-from bids_brainode.io.sheets import read_sheet
-from bids_brainode.limits import check_limit
-from bids_brainode.settings import DEFAULT_ATLAS
+from bids_brainode.atomic import write_bytes, write_text
+from bids_brainode.errors import InputError, UsageError
+from bids_brainode.io.files import check_limit, checksum, fingerprint, reading
+from bids_brainode.io.images import open_cifti, open_volume
+from bids_brainode.io.labels import find_labels, network_of, stem_without_extension
+from bids_brainode.io.names import as_label, entities_of, template_of
+from bids_brainode.io.places import Places, places_of, rows_for, side_at, unused_note
+from bids_brainode.settings import DEFAULT_ATLAS, Settings
 
 # One person's anatomy: such an atlas would be wrong for everyone else.
 INDIVIDUAL_SPACES = ("T1w", "T2w", "anat", "fsnative", "individual", "boldref")
+# A region with less than this share of itself on either side belongs to neither hemisphere.
+ONE_SIDED = 0.75
+DOWNLOADABLE = (*(f"Schaefer{parcels}" for parcels in range(100, 1001, 100)), "Craddock200", "Craddock400")
+CACHE_VARIABLE = "BIDS_BRAINODE_ATLAS_CACHE"
 
 
 @dataclass(frozen=True)
@@ -40,10 +46,20 @@ class Atlas:
     path: Path | None = None
     values: tuple[int, ...] = ()
     radii: tuple[float, ...] = ()
+    hemispheres: tuple[str | None, ...] = ()
+    notes: tuple[str, ...] = ()
 
     @property
     def is_cifti(self) -> bool:
         return self.path is not None and self.path.name.endswith(".dlabel.nii")
+
+    def places(self, label: str, names: Sequence[str]) -> Places:
+        """Where the columns of a series lie."""
+        positions = self.positions_of(label, names)
+        if positions is None:
+            raise InputError(f"The columns of this run's {label} series are not the regions of the atlas {self.label}.")
+        networks, sides = (tuple(known[place] for place in positions) for known in (self.networks, self.hemispheres))
+        return Places(networks, sides, self.coordinates[positions], self.notes)
 
     def positions_of(self, label: str, columns: Sequence[str]) -> list[int] | None:
         """Which region each column of another tool's series is; None if the series are of another atlas."""
@@ -74,104 +90,216 @@ def default_atlas() -> Atlas:
     parts = enumerate(zip(networks, spheres.regions, strict=True), 1)
     names = tuple(f"{network}_{structure}_{number:03d}" for number, (network, structure) in parts)
     centres, radii = np.asarray(spheres.rois, float), tuple(map(float, spheres.radius))
-    return Atlas(DEFAULT_ATLAS, names, networks, centres, fingerprint([names, centres.tolist(), radii]), radii=radii)
+    digest, sides = fingerprint([names, centres.tolist(), radii]), places_of(names, centres=centres).hemispheres
+    return Atlas(DEFAULT_ATLAS, names, networks, centres, digest, radii=radii, hemispheres=sides)
 
 
 def label_of(path: Path) -> str:
-    return as_label(entities_of(path).get("atlas", _stem(path)))
+    return as_label(entities_of(path).get("atlas", stem_without_extension(path)))
 
 
-def read_atlas(path: Path) -> Atlas:
-    """Read a label image or a dlabel file. A table beside it names the regions, joined by label value."""
-    entities = entities_of(path)
-    label = label_of(path)
-    space = entities.get("space", entities.get("tpl"))
+def read_atlas(path: Path, in_use: Collection[str] = ()) -> Atlas:
+    """Read a label image or a dlabel file. A table beside it names the regions, joined by label value.
+
+    `in_use` are the checksums of the atlases of earlier results. If those only numbered these regions, so does this.
+    """
+    entities, label = entities_of(path), label_of(path)
+    space, cohort = template_of(entities)
     if space in INDIVIDUAL_SPACES or (space is None and "sub" in entities):
         raise InputError(f"{path} is in one person's space. Give an atlas in a template space.")
     if path.name.endswith(".dlabel.nii"):
-        names, space, centres = _read_dlabel(path), space or "fsLR", {}
-        networks: dict[int, str] = {}
+        (names, places), networks, space = _read_dlabel(path, label), dict[int, str](), space or "fsLR"
     else:
-        centres = _centres(path)
-        names, networks = _read_table(
-            path, [_stem(path), re.sub("_res-[^_]+", "", _stem(path)), f"atlas-{label}_dseg"], set(centres)
-        )
-        names = names or {value: f"{label}_{value:03d}" for value in centres}
-    values = tuple(sorted(names))
-    check_limit("regions", len(values), path)
-    if len(values) < 2 or not label:
-        raise InputError(f"{path} needs a name with letters or digits, and at least 2 regions; it has {len(values)}.")
-    uses = Counter(names.values())
-    unique = tuple(names[value] if uses[names[value]] == 1 else f"{names[value]}_{value}" for value in values)
+        names, networks, places = _read_volume(path, label, in_use)
+    if len(names) < 2 or not label:
+        raise InputError(f"{path} needs a name with letters or digits, and at least 2 regions; it has {len(names)}.")
     return Atlas(
         label=label,
-        names=unique,
-        networks=tuple(networks.get(value) or _network_in(names[value]) for value in values),
-        coordinates=np.array([centres.get(value, np.full(3, np.nan)) for value in values]),
-        checksum=fingerprint([checksum(path), unique, sorted(networks.items())]),
-        space=None if space in ("MNI", "MNI152") else space,
-        cohort=entities.get("cohort"),
+        names=_unique(names),
+        networks=places.networks,
+        coordinates=places.coordinates,
+        checksum=_checksum(path, names, networks),
+        space=None if space == "MNI152" else space,
+        cohort=cohort,
         path=path,
-        values=values,
+        values=tuple(names),
+        hemispheres=places.hemispheres,
+        notes=places.notes,
     )
 
 
 def read_labels(path: Path) -> tuple[Integers, Floats]:
     """A label image's values and affine."""
+    image = open_volume(path, "An atlas, with whole-number labels,")
     with reading(path):
-        image = nib.load(path)
-        if len(image.shape) < 3 or np.prod(image.shape[3:]) != 1:
-            raise InputError(f"{path} has shape {image.shape}. An atlas is one 3D image of whole-number labels.")
-        check_limit("voxels in a volume", int(np.prod(image.shape)), path)
-        values = np.nan_to_num(np.asarray(image.dataobj)).reshape(image.shape[:3])
-    labels = values.round().astype(np.int32)
-    if np.abs(values - labels).max() > 0.01 or labels.min() < 0:
+        stored = np.asarray(image.dataobj).reshape(image.shape[:3])
+    labelled = stored != 0
+    labelled &= ~np.isnan(stored)
+    check_limit("labelled voxels", int(labelled.sum()), path)
+    values = np.nan_to_num(stored[labelled])
+    if np.abs(values - values.round()).max(initial=0) > 0.01 or values.round().min(initial=0) < 0:
         raise InputError(f"{path} has fractional or negative values. Resample label images with nearest neighbours.")
+    labels = np.zeros(stored.shape, np.int32)
+    labels[labelled] = values.round()
     return labels, image.affine
 
 
-def _stem(path: Path) -> str:
-    return path.name.removesuffix(".gz").removesuffix(".nii").removesuffix(".dlabel")
+def _unique(names: dict[int, str]) -> tuple[str, ...]:
+    uses = Counter(names.values())
+    return tuple(name if uses[name] == 1 else f"{name}_{value}" for value, name in names.items())
 
 
-def _centres(path: Path) -> dict[int, Floats]:
+def _checksum(path: Path, names: dict[int, str], networks: dict[int, str]) -> str:
+    """Outputs and references store this, so it must stay the same for an atlas that is read alike."""
+    return fingerprint([checksum(path), _unique(names), sorted(networks.items())])
+
+
+def _read_volume(path: Path, label: str, in_use: Collection[str]) -> tuple[dict[int, str], dict[int, str], Places]:
+    """Names and the table's networks by rising label value, and the regions' places."""
+    centres, sides = _locate(path)
+    numbered = {value: f"{label}_{value:03d}" for value in centres}
+    stay_numbered = bool(in_use) and _checksum(path, numbered, {}) in in_use
+    table = None if stay_numbered else find_labels(path, label, centres)
+    rows = {value: row for value, row in sorted(table.rows.items()) if value} if table else {}
+    names = {value: row["name"] for value, row in rows.items()} or numbered
+    check_limit("regions", len(names), path)
+    located = np.array([centres.get(value, np.full(3, np.nan)) for value in names]).reshape(-1, 3)
+    places = places_of(list(names.values()), list(rows.values()), located, [sides.get(value) for value in names])
+    # One text for both causes, so that a run's files do not depend on whether it was the first in its OUTPUT.
+    unnamed = (
+        f"No label table was found for the atlas {label}, or earlier results were made without one, so its regions are "
+        f"only numbered. To name them, put {stem_without_extension(path)}.tsv, with the columns index and name, or the "
+        "maker's lookup file beside the image, and use a new OUTPUT and reference."
+    )
+    notes = (*(table.notes if table else [unnamed]), *places.notes)
+    return names, {value: network_of(row) for value, row in rows.items()}, replace(places, notes=notes)
+
+
+def _locate(path: Path) -> tuple[dict[int, Floats], dict[int, str | None]]:
+    """Each label value's centre and side."""
     labels, affine = read_labels(path)
     voxels = np.nonzero(labels)
     values, region, sizes = np.unique(labels[voxels], return_inverse=True, return_counts=True)
+    check_limit("regions", len(values), path)
     means = np.column_stack([np.bincount(region, axis) / sizes for axis in voxels])
-    return dict(zip(values.tolist(), apply_affine(affine, means), strict=True))
+    xs = sum(weight * axis for weight, axis in zip(affine[0], voxels, strict=False)) + affine[0, 3]
+    centres = dict(zip(values.tolist(), apply_affine(affine, means), strict=True))
+    return centres, dict(zip(centres, _sides(region, np.sign(xs)), strict=True))
 
 
-def _read_table(image: Path, stems: list[str], used: set[int]) -> tuple[dict[int, str], dict[int, str]]:
-    """Names and networks by label value; both are empty if there is no table."""
-    tables = (image.with_name(f"{stem}{extension}") for stem in stems for extension in (".tsv", ".csv"))
-    path = next((table for table in tables if table.exists() or table.is_symlink()), None)
-    if path is None:
-        return {}, {}
-    names, networks = {}, {}
-    for line, row in read_sheet(path, ["index"]).rows.items():
-        index, name = row.get("index", "").removesuffix(".0"), row.get("name", row.get("label"))
-        if index == "0":
-            continue
-        if not index.isdecimal() or not name or int(index) in names:
-            raise InputError(f"{path}, line {line}: each row needs its own whole-number index, and a name or label.")
-        names[int(index)] = " ".join(name.split())
-        networks[int(index)] = row.get("network", row.get("network_label", row.get("community_yeo", "")))
-    if unnamed := sorted(used - set(names)):
-        raise InputError(f"{path} has no row for the label values {unnamed[:10]} of {image.name}.")
-    return names, networks
+def _sides(region: Integers, signs: Floats) -> list[str | None]:
+    """`signs` is -1 for each element on the left, and 1 on the right."""
+    balance = np.bincount(region, signs) / np.bincount(region)
+    return [side_at(value) if abs(value) >= 2 * ONE_SIDED - 1 else None for value in balance]
 
 
-def _read_dlabel(path: Path) -> dict[int, str]:
-    maps, _, data = open_cifti(path)
+def _read_dlabel(path: Path, label: str) -> tuple[dict[int, str], Places]:
+    """The file names its regions. A table beside it can add their networks and centres."""
+    maps, grayordinates, data = open_cifti(path)
     if not isinstance(maps, nib.cifti2.LabelAxis) or len(maps) != 1:
         raise InputError(f"{path} must hold exactly one map of labels.")
     with reading(path):
-        used = np.unique(np.asarray(data).round().astype(int)).tolist()
-        return {value: " ".join(maps.label[0][value][0].split()) for value in used if value > 0}
+        labels = np.asarray(data).ravel().round().astype(int)
+        used, region = np.unique(labels[labels > 0], return_inverse=True)
+        names = {value: " ".join(maps.label[0][value][0].split()) for value in used.tolist()}
+    check_limit("regions", len(names), path)
+    structures = grayordinates.name[labels > 0].astype(str)
+    sides = _sides(region, 1.0 * np.char.endswith(structures, "_RIGHT") - np.char.endswith(structures, "_LEFT"))
+    rows, notes = None, tuple[str, ...]()
+    try:
+        if table := find_labels(path, label, None):
+            rows, notes = rows_for(list(names.values()), table), table.notes
+    except InputError as error:
+        notes = (unused_note(error),)
+    places = places_of(list(names.values()), rows, sides=sides)
+    return names, replace(places, notes=(*notes, *places.notes))
 
 
-def _network_in(name: str) -> str | None:
-    """Schaefer's names, such as 7Networks_LH_Vis_1, carry their network."""
-    parts = name.split("_")
-    return parts[2] if len(parts) > 3 and parts[0] in ("7Networks", "17Networks") else None
+def default_cache() -> Path:
+    return Path(os.environ.get(CACHE_VARIABLE) or os.path.expanduser("~/.cache/bids-brainode"))  # noqa: PTH111
+
+
+def load_atlases(settings: Settings, in_use: Collection[str] = ()) -> list[Atlas]:
+    """`in_use` is as for `read_atlas`."""
+    atlases = [_load(request, settings, in_use) for request in dict.fromkeys(settings.atlases or [DEFAULT_ATLAS])]
+    labels = [atlas.label for atlas in atlases]
+    if repeated := sorted({label for label in labels if labels.count(label) > 1}):
+        raise UsageError(f"More than one atlas is labelled {repeated[0]}. Give each file its own atlas-<label> entity.")
+    return atlases
+
+
+def known_name(request: str) -> str | None:
+    return next((name for name in (DEFAULT_ATLAS, *DOWNLOADABLE) if name.casefold() == request.casefold()), None)
+
+
+def fetch(name: str, cache: Path, mirror: str | None = None) -> Path:
+    """Return the cached image of an atlas in `DOWNLOADABLE`, downloading it first if need be."""
+    image = _cached(name, cache)
+    if image.exists():
+        return image
+    try:
+        cache.mkdir(parents=True, exist_ok=True)
+        # nilearn's own cache is not safe when array jobs fill it at once.
+        with tempfile.TemporaryDirectory(prefix=".", dir=cache) as scratch:
+            download = _download_schaefer if name.startswith("Schaefer") else _download_craddock
+            source, names = download(int(name[8:]), Path(scratch), mirror)
+            rows = [f"{value}\t{region}\n" for value, region in names.items()]
+            write_text(cache / f"atlas-{name}_dseg.tsv", "".join(["index\tname\n", *rows]))
+            write_bytes(image, source.read_bytes())
+    except Exception as error:  # nilearn passes on whatever requests, tarfile or pandas raise
+        raise InputError(
+            f"The atlas {name} is not in {cache} and could not be downloaded ({type(error).__name__}: {error}). "
+            f"On a machine with a network, run `bids-brainode-fetch {name} --atlas-cache DIR`, "
+            "then give the same --atlas-cache here."
+        ) from error
+    return image
+
+
+def _load(request: str, settings: Settings, in_use: Collection[str]) -> Atlas:
+    name = known_name(request)
+    if name == DEFAULT_ATLAS:
+        return default_atlas()
+    if name:
+        cache = settings.atlas_cache or default_cache()
+        # Unless a cache was named, a job writes nowhere but under its output.
+        if not settings.atlas_cache and not _cached(name, cache).exists():
+            cache = settings.output_dir / "sourcedata" / "atlases"
+        return read_atlas(fetch(name, cache))
+    path = Path(request).absolute()
+    if not path.is_file() and not path.is_symlink():
+        raise UsageError(
+            f"--atlases {request} is neither a file nor one of {DEFAULT_ATLAS}, {', '.join(DOWNLOADABLE)}."
+        )
+    return read_atlas(path, in_use)
+
+
+def _cached(name: str, cache: Path) -> Path:
+    # Craddock's publisher does not say which MNI152 variant the images are in.
+    template = "tpl-MNI152NLin6Asym_" if name.startswith("Schaefer") else ""
+    return cache / f"{template}atlas-{name}_dseg.nii.gz"
+
+
+def _download_schaefer(parcels: int, folder: Path, mirror: str | None) -> tuple[Path, dict[int, str]]:
+    """Image and names come from one release, because releases name a fifth of the parcels differently."""
+    from nilearn.datasets import fetch_atlas_schaefer_2018
+
+    base_url = mirror and mirror.rstrip("/") + "/"
+    atlas = fetch_atlas_schaefer_2018(parcels, resolution_mm=2, data_dir=folder, base_url=base_url, verbose=0)
+    nib.load(atlas.maps).get_fdata()  # a cut-off download must not reach the cache
+    return Path(atlas.maps), {
+        int(value): name for value, name in zip(atlas.lut["index"], atlas.lut["name"], strict=True) if value
+    }
+
+
+def _download_craddock(parcels: int, folder: Path, mirror: str | None) -> tuple[Path, dict[int, str]]:
+    """Of the two-level temporal-correlation clusterings, take the one with the nearest number of regions."""
+    from nilearn.datasets import fetch_atlas_craddock_2012
+
+    url = mirror and f"{mirror.rstrip('/')}/craddock_2011_parcellations.tar.gz"
+    stack = nib.load(fetch_atlas_craddock_2012(folder, url, verbose=0, homogeneity="temporal", grp_mean=False).maps)
+    levels = np.moveaxis(stack.get_fdata().round().astype(np.int16), 3, 0)
+    labels = min(levels, key=lambda level: abs(len(np.unique(level[level > 0])) - parcels))
+    nib.Nifti1Image(labels, stack.affine).to_filename(folder / "level.nii.gz")
+    return folder / "level.nii.gz", {
+        int(value): f"Craddock{parcels}_{value:03d}" for value in np.unique(labels) if value
+    }

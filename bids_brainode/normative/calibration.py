@@ -18,7 +18,14 @@ Nulls = Mapping[str, Floats]
 # People differ by about a tenth in Fisher's z, and by about 1 in the other measures.
 FISHER_UNIT = 0.1
 # The least variance of an unknown site's effect. Scanners differ most in what concerns the whole brain.
-NEW_SITE_VARIANCE = {"regions": 0.3, "peaks": 1.0, "departure": 4.0, "conformity": 1.5, "connectivity": 0.7, "networks": 0.7}
+NEW_SITE_VARIANCE = {
+    "regions": 0.3,
+    "peaks": 1.0,
+    "departure": 4.0,
+    "conformity": 1.5,
+    "connectivity": 0.7,
+    "networks": 0.7,
+}
 OTHER_NEW_SITE_VARIANCE = 0.5
 # These decide a p nearly alone.
 RANKED = ("departure", "maximum")

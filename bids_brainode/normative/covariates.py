@@ -1,19 +1,36 @@
 """People, and how their covariates and amounts of data become the rows of a regression."""
 
+import re
+import unicodedata
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
 
 from bids_brainode.arrays import Floats
 from bids_brainode.errors import InputError
-from bids_brainode.hyperbrain.controls import FEWEST_IN_A_MEAN
+from bids_brainode.hyperbrain.controls import FEWEST_IN_MEAN
 from bids_brainode.hyperbrain.recording import Amount
 from bids_brainode.timeseries import TimeSeries
 
 SITE = "site"
 MOTION = "mean_fd"
+# Categories that say how a person was scanned and preprocessed, each with the short name that starts its levels.
+ACQUISITION = {f"{key}_label": key for key in ("acq", "dir", "rec", "proc", "space", "cohort", "res", "den")}
+LIKE_SITE = [SITE, *ACQUISITION]
+# Joins the levels of a person whose runs differ in one of those.
+BOTH = " & "
+INTERCEPT = "(intercept)"
+AMOUNTS = ("(seconds kept)", "(share filled)", "(runs)")
+# Fixed, because the controls may not differ in their amount of data at all.
+AMOUNT_UNITS = np.array([0.4, 0.2, 0.7])
+MOST_UNSHARED_LEVELS = 10
+# Far beyond the controls is further than this share of their range, and than this share of its nearer end.
+FAR_WIDTHS, FAR_SHARE = 0.35, 0.2
+LEAST_MOTION = 0.02
+SEXES = {"male": "m", "man": "m", "boy": "m", "female": "f", "woman": "f", "girl": "f"}
 
 
 @dataclass(frozen=True)
@@ -32,6 +49,8 @@ class Person:
         Reads the runs. It is called several times, so that a study never has to fit in memory.
     site
         For when the site is no covariate: contrasts still compare people within their sites.
+    acquisition
+        How they were scanned, where people differ in that. Contrasts compare only those who have the same.
     """
 
     name: str
@@ -39,16 +58,15 @@ class Person:
     covariates: Mapping[str, float | str]
     load_runs: Callable[[], Sequence[TimeSeries]]
     site: str | None = None
+    acquisition: str = ""
 
 
-INTERCEPT = "(intercept)"
-AMOUNTS = ("(seconds kept)", "(share filled)", "(runs)")
-# Fixed, because the controls may not differ in their amount of data at all.
-AMOUNT_UNITS = np.array([0.4, 0.2, 0.7])
-MOST_UNSHARED_LEVELS = 10
-# Far beyond the controls is further than this share of their range, and than this share of its nearer end.
-FAR_WIDTHS, FAR_SHARE = 0.35, 0.2
-LEAST_MOTION = 0.02
+def level_key(text: str, name: str = "") -> str:
+    """What the spellings of one level share: `UM_1` and `um_1`, or `1` and `1.0`, but not `1.1` and `1.10`."""
+    key = " ".join(unicodedata.normalize("NFKC", text).casefold().split())
+    if whole := re.fullmatch(r"\+?(-?)0*(\d+)(\.0*)?", key):
+        return whole[1] + whole[2]
+    return SEXES.get(key, key) if name == "sex" else key
 
 
 @dataclass(frozen=True)
@@ -68,14 +86,14 @@ class Placement:
     Attributes
     ----------
     row : (columns,)
-    new_site
-        Too few controls come from their site to say what it does.
+    unknown
+        Their site, or ways of scanning, that too few controls had to say what it does.
     fitted
         They are among the controls that the regressions were fitted on.
     """
 
     row: Floats
-    new_site: bool
+    unknown: Sequence[str] = ()
     fitted: bool = False
 
 
@@ -91,12 +109,18 @@ class Coding:
         The values of each category that have a column: all of them, as priors, not a baseline, identify the effects.
     rare
         Its other values in the study. Their mean would be that of too few controls to save.
+    spelled
+        False in format 1, whose levels are in lower case, with `1.10` as `1.1`.
+    absorbed
+        Levels of the acquisition that came with an added site, whose own column stands for them.
     """
 
     usual_amount: Sequence[float]
     numbers: Mapping[str, Scale]
     levels: Mapping[str, Sequence[str]]
     rare: Mapping[str, Sequence[str]]
+    spelled: bool = True
+    absorbed: Sequence[str] = ()
 
     @property
     def categories(self) -> list[str]:
@@ -108,21 +132,41 @@ class Coding:
         """The term to which each column belongs."""
         return [INTERCEPT, *AMOUNTS, *sorted(self.numbers), *(n for n in self.categories for _ in self.levels[n])]
 
+    def find(self, name: str, value: str) -> str | None:
+        """The level of a category that `value` is a spelling of."""
+        known = [*self.levels[name], *self.rare.get(name, ())]
+        if value in known:
+            return value
+        keys = {level_key(value, name)}
+        if not self.spelled:
+            with suppress(ValueError):
+                keys.add(f"{float(value):.15g}" if "_" not in value else value)
+        return next((level for level in known if level_key(level, name) in keys), None)
+
     def place(self, person: Person, amount: Amount, *, fitted: bool = False, clip: bool = True) -> Placement:
         """Also refuses a person whom this coding cannot describe. Without `clip`, trends go on beyond the controls."""
         row = [1.0, *(amount_terms(amount) - self.usual_amount) / AMOUNT_UNITS]
         for name, scale in sorted(self.numbers.items()):
             value = _number(person, name)
             row.append(((np.clip(value, scale.low, scale.high) if clip else value) - scale.centre) / scale.unit)
+        unknown = []
         for name in self.categories:
-            value, known = level_of(person, name), [*self.levels[name], *self.rare.get(name, ())]
-            if value not in known and name != SITE:
-                raise InputError(
-                    f"{person.name} has {name} {value!r}, but the reference knows only {', '.join(sorted(known))}. "
-                    "Code it as the reference does."
-                )
-            row += [float(value == level) for level in self.levels[name]]
-        return Placement(np.array(row), SITE in self.levels and level_of(person, SITE) not in self.levels[SITE], fitted)
+            values, known = levels_of(person, name), self.levels[name]
+            found = [self.find(name, value) for value in values]
+            row += [found.count(level) / len(found) for level in known]
+            for value, level in zip(values, found, strict=True):
+                if level in known or (name in ACQUISITION and value in self.absorbed):
+                    continue
+                if level is None and name != SITE:
+                    remedy = "Code it as the reference does."
+                    if name in ACQUISITION:
+                        remedy = "Fit a reference on controls who were scanned so, or add them to it as a new site."
+                    listed = ", ".join(sorted([*known, *self.rare.get(name, ())]))
+                    raise InputError(
+                        f"{person.name} has {name} {value!r}, but the reference knows only {listed}. {remedy}"
+                    )
+                unknown += [f"the site {value}" if name == SITE else value] * (name in LIKE_SITE)
+        return Placement(np.array(row), unknown, fitted)
 
     def beyond_range(self, person: Person, controls: int) -> dict[str, bool]:
         """The covariates in which a person lies outside the controls' range, and whether far outside."""
@@ -152,9 +196,9 @@ def fit_coding(controls: Sequence[Person], others: Sequence[Person] = ()) -> Cod
     people, numbers, levels, rare = [*controls, *others], {}, {}, {}
     for name in sorted({name for person in people for name in person.covariates}):
         if name == SITE or any(isinstance(person.covariates.get(name), str) for person in people):
-            counts = Counter(level_of(person, name) for person in controls)
-            levels[name] = sorted(level for level, count in counts.items() if count >= FEWEST_IN_A_MEAN)
-            rare[name] = sorted({level_of(person, name) for person in people} - {*levels[name]})
+            counts = Counter(level for person in controls for level in levels_of(person, name))
+            levels[name] = sorted(level for level, count in counts.items() if count >= FEWEST_IN_MEAN)
+            rare[name] = sorted({level for person in people for level in levels_of(person, name)} - {*levels[name]})
             # Such a category explains nothing, and would put identifiers into the reference.
             if name != SITE and len(rare[name]) == len(people) > MOST_UNSHARED_LEVELS:
                 raise InputError(
@@ -169,6 +213,11 @@ def fit_coding(controls: Sequence[Person], others: Sequence[Person] = ()) -> Cod
 def level_of(person: Person, name: str) -> str:
     value = _value(person, name)
     return value if isinstance(value, str) else f"{value:.15g}"
+
+
+def levels_of(person: Person, name: str) -> list[str]:
+    """Someone with runs of two kinds counts half towards each, so that either run can also be scored alone."""
+    return level_of(person, name).split(BOTH) if name in ACQUISITION else [level_of(person, name)]
 
 
 def _value(person: Person, name: str) -> float | str:

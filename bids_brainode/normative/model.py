@@ -1,6 +1,7 @@
 """`NormativeModel`: the group level's reference, for arrays and data frames."""
 
 from collections.abc import Mapping, Sequence
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -11,9 +12,9 @@ from numpy.typing import ArrayLike
 from bids_brainode.errors import InputError
 from bids_brainode.hyperbrain.model import load_model
 from bids_brainode.normative.covariates import Person
-from bids_brainode.normative.reference import Reference, load_reference, save_reference
+from bids_brainode.normative.reference import Reference, load_reference, reference_checksum, save_reference
 from bids_brainode.normative.scoring import FEWEST_CONTROLS, PersonScores, fit_reference, score_person
-from bids_brainode.timeseries import TimeSeries, region_table
+from bids_brainode.timeseries import TimeSeries, as_series, region_table
 
 Run: TypeAlias = TimeSeries | pd.DataFrame | ArrayLike
 Runs: TypeAlias = Run | Sequence[Run]
@@ -137,10 +138,7 @@ class NormativeModel:
 
 def _as_person(given: Any, covariates: Mapping[str, Any], tr: float | None, name: str) -> Person:
     several = isinstance(given, list | tuple) and all(isinstance(run, TimeSeries) or np.ndim(run) == 2 for run in given)
-    runs = [
-        run if isinstance(run, TimeSeries) else TimeSeries.from_array(run, tr)
-        for run in (given if several else [given])
-    ]
+    runs = [as_series(run, tr) for run in (given if several else [given])]
     if not runs:
         raise InputError(f"{name} has no run.")
     if any(np.isnan(run.values[:, run.covered]).any() for run in runs):
@@ -160,3 +158,14 @@ def _check_regions(person: Person, regions: Sequence[str]) -> None:
         numbers = [str(number + 1) for number in range(len(regions))]
         if run.names != list(regions) and numbers not in (run.names, list(regions)):
             raise InputError(f"{person.name} has other regions than the controls, or another order.")
+
+
+def open_reference(folder: Path) -> tuple[NormativeModel, str]:
+    """A saved model, which is read once unless it changes, and its checksum."""
+    digest = reference_checksum(folder)
+    return _opened(folder, digest), digest
+
+
+@lru_cache(maxsize=4)
+def _opened(folder: Path, _checksum: str) -> NormativeModel:
+    return NormativeModel.load(folder)

@@ -15,7 +15,7 @@ from safetensors.numpy import load, save
 from bids_brainode.arrays import Floats
 from bids_brainode.atomic import write_bytes, write_text
 from bids_brainode.errors import InputError
-from bids_brainode.hyperbrain.controls import DEPARTURES, FEWEST_IN_A_MEAN, ControlStatistics
+from bids_brainode.hyperbrain.controls import DEPARTURES, FEWEST_IN_MEAN, ControlStatistics
 from bids_brainode.hyperbrain.design import PRESETS, Blend, Design, Windowing
 from bids_brainode.hyperbrain.model import HyperBrain, build_model
 from bids_brainode.hyperbrain.recording import Recording
@@ -85,7 +85,7 @@ class Reference:
 
     @property
     def can_be_shared(self) -> bool:
-        return self.controls >= FEWEST_IN_A_MEAN
+        return self.controls >= FEWEST_IN_MEAN
 
     def fold_for(self, name: str) -> Fold:
         return self.folds[int.from_bytes(hashlib.sha256(f"{self.salt}/{name}".encode()).digest()[:8]) % len(self.folds)]
@@ -108,7 +108,7 @@ def is_among(known: Floats, checksum: Floats) -> bool:
 def save_reference(reference: Reference, folder: Path) -> None:
     """Write `reference.json` and `reference.safetensors` into `folder`."""
     if not reference.can_be_shared:
-        raise InputError(f"A reference of under {FEWEST_IN_A_MEAN} controls would give them away, so it is not saved.")
+        raise InputError(f"A reference of under {FEWEST_IN_MEAN} controls would give them away, so it is not saved.")
     arrays = _flatten("nulls", reference.nulls) | _flatten("members", reference.members)
     for number, fold in enumerate(reference.folds):
         arrays |= _flatten(f"fold{number}", fold)
@@ -144,6 +144,11 @@ def load_reference(folder: Path) -> Reference:
         raise InputError(
             f"{folder} is not a reference ({error!r}). Give the folder in which a group level wrote {DESCRIPTION}."
         ) from error
+
+
+def reference_checksum(folder: Path) -> str:
+    """The description holds the arrays' checksum, and so stands for both files."""
+    return hashlib.sha256((folder / DESCRIPTION).read_bytes()).hexdigest()
 
 
 def check_compatible(reference: Reference, regions: Sequence[str], preprocessing: Mapping[str, Any]) -> None:
@@ -233,7 +238,7 @@ def _migrate(stored: dict[str, Any], old: dict[str, Floats]) -> tuple[dict[str, 
     scales = {name: asdict(Scale(mid, unit, mid - 5 * unit, mid + 5 * unit)) for name, (mid, unit) in numbers}
     return stored | {
         "hyperbrain": asdict(design),
-        "coding": stored["design"] | {"numbers": scales, "rare": {}},
+        "coding": stored["design"] | {"numbers": scales, "rare": {}, "spelled": False},
         "rules": asdict(Rules(channels, lists_wide=False, smooth_tail=False, fewest_for_p=20)),
         "atlas": {},
     }, arrays

@@ -11,7 +11,7 @@ import numpy as np
 from scipy.linalg import block_diag
 
 from bids_brainode.arrays import Floats
-from bids_brainode.normative.covariates import INTERCEPT, SITE, Placement
+from bids_brainode.normative.covariates import INTERCEPT, LIKE_SITE, SITE, Placement
 
 # First guesses at the variance of an effect, as a share of the residual variance, worth this many observed effects.
 SITE_VARIANCE, OTHER_VARIANCE, GUESS_WEIGHT = 0.1, 0.03, 3.0
@@ -70,7 +70,7 @@ class Regression:
             ratio = np.nanmean(squares)
             own = share * (ratio - 1) / (1 - share) + np.nan_to_num(squares - ratio) / (self.people + POOLED_CONTROLS)
             variance = variance * (1 - own).clip(min=0.4)
-        return mean, np.sqrt(variance * (1 + leverage + person.new_site * self.new_site_variance))
+        return mean, np.sqrt(variance * (1 + leverage + bool(person.unknown) * self.new_site_variance))
 
     def standardise(self, person: Placement, values: Floats, *, ranked: bool = False) -> Floats:
         mean, sd = self.predict(person, values, ranked=ranked)
@@ -98,7 +98,7 @@ def fit_regression(rows: Floats, terms: Sequence[str], values: Floats, least_new
 
 def _fit_means(rows: Floats, terms: np.ndarray, values: Floats) -> tuple[Floats, Floats, float]:
     """Ridge regression, with each term's prior variance chosen by MacKay's evidence updates."""
-    guess = np.where(terms == SITE, SITE_VARIANCE, OTHER_VARIANCE)
+    guess = np.where(np.isin(terms, LIKE_SITE), SITE_VARIANCE, OTHER_VARIANCE)
     same_term = (terms[:, None] == terms).astype(float)
     gram, moments, total = rows.T @ rows, rows.T @ values, np.square(values).sum()
     prior = guess

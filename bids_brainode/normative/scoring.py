@@ -9,11 +9,12 @@ import pandas as pd
 from scipy.special import ndtri
 
 from bids_brainode.arrays import Floats
-from bids_brainode.hyperbrain.controls import FEWEST_IN_A_MEAN, summarise_controls
+from bids_brainode.hyperbrain.controls import FEWEST_IN_MEAN, summarise_controls
 from bids_brainode.hyperbrain.detection import DIRECTIONS, Findings, Hyperedge, detect
 from bids_brainode.hyperbrain.model import HyperBrain
 from bids_brainode.hyperbrain.recording import Recording, pool_runs
 from bids_brainode.hyperbrain.scales import network_pairs
+from bids_brainode.messages import progress
 from bids_brainode.normative.calibration import (
     FISHER_UNIT,
     RULES,
@@ -26,9 +27,8 @@ from bids_brainode.normative.calibration import (
     rank_in,
     z_score,
 )
-from bids_brainode.normative.covariates import SITE, Person, amount_terms, fit_coding, level_of
+from bids_brainode.normative.covariates import ACQUISITION, SITE, Person, amount_terms, fit_coding, level_of, levels_of
 from bids_brainode.normative.reference import Fold, Members, Reference, checksums, is_among
-from bids_brainode.progress import progress
 
 FEWEST_CONTROLS = 3
 # Controls are read several times. This much of them stays in memory.
@@ -141,11 +141,21 @@ def add_sites(reference: Reference, controls: Sequence[Person]) -> Reference:
     """Calibrate the sites that are new to `reference`, where they have enough controls of their own."""
     if SITE not in reference.coding.levels:
         return reference
-    for site in sorted({level_of(person, SITE) for person in controls} - {*reference.sites}):
-        local = [examine(reference, person) for person in controls if level_of(person, SITE) == site]
-        if len(local := [each for each in local if not each.fitted and not each.leaks]) < FEWEST_IN_A_MEAN:
+    for site in sorted({level_of(person, SITE) for person in controls}):
+        if (old := reference.coding).find(SITE, site) is not None:
             continue
-        coding = replace(reference.coding, levels={**reference.coding.levels, SITE: [*reference.sites, site]})
+        local = [examine(reference, person) for person in controls if level_of(person, SITE) == site]
+        if len(local := [each for each in local if not each.fitted and not each.leaks]) < FEWEST_IN_MEAN:
+            continue
+        scanned = {
+            level
+            for name in ACQUISITION
+            if name in old.levels
+            for each in local
+            for level in levels_of(each.person, name)
+        }
+        levels = {**old.levels, SITE: [*reference.sites, site]}
+        coding = replace(old, levels=levels, absorbed=sorted({*old.absorbed, *scanned}))
         people = [coding.place(each.person, each.findings.amount, fitted=True) for each in local]
         found, sums = (
             [each.findings for each in local],
@@ -233,7 +243,7 @@ def calibrate(reference: Reference, examined: Examined) -> PersonScores:
         regions=regions,
         networks=networks,
         hyperedges=hyperedges,
-        notes=list(_person_notes(reference, examined, beyond, placed.new_site)),
+        notes=list(_person_notes(reference, examined, beyond, placed.unknown)),
     )
 
 
@@ -243,7 +253,7 @@ def _best_of_each_scale(findings: Findings, scores: Mapping[str, float]) -> list
 
 
 def _person_notes(
-    reference: Reference, examined: Examined, beyond: Mapping[str, bool], new_site: bool
+    reference: Reference, examined: Examined, beyond: Mapping[str, bool], unknown: Sequence[str]
 ) -> Iterator[str]:
     person = examined.person
     if examined.leaks:
@@ -257,9 +267,9 @@ def _person_notes(
             f"{name} is {person.covariates[name]:.3g}, {'far ' * is_far}outside the controls' range of {low:.3g} to "
             f"{high:.3g}. It is treated as the nearer end{', and no p is given' * is_far}."
         )
-    if new_site:
+    if unknown:
         yield (
-            f"The reference has under {FEWEST_IN_A_MEAN} controls from the site {level_of(person, SITE)}, so the "
+            f"The reference has under {FEWEST_IN_MEAN} controls with {' or '.join(unknown)}, so the "
             "null is wider, and less will be found."
         )
 

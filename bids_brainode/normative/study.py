@@ -12,11 +12,12 @@ from scipy.stats import f as f_distribution
 
 from bids_brainode.arrays import Floats
 from bids_brainode.errors import InputError
-from bids_brainode.hyperbrain.controls import FEWEST_IN_A_MEAN
+from bids_brainode.hyperbrain.controls import FEWEST_IN_MEAN
 from bids_brainode.hyperbrain.model import HyperBrain
 from bids_brainode.hyperbrain.recording import Amount, pool_runs
+from bids_brainode.messages import progress
 from bids_brainode.normative.contrasts import CONTRAST_COLUMNS, TINY, contrast_groups, indicators, residualise
-from bids_brainode.normative.covariates import AMOUNTS, MOTION, SITE, Person, level_of
+from bids_brainode.normative.covariates import ACQUISITION, AMOUNTS, MOTION, SITE, Person, level_of
 from bids_brainode.normative.reference import Reference, check_compatible
 from bids_brainode.normative.scoring import (
     FEWEST_CONTROLS,
@@ -30,10 +31,9 @@ from bids_brainode.normative.scoring import (
     fit_reference,
     reference_notes,
 )
-from bids_brainode.progress import progress
 
 PERSON_VALUES = ["score", "z", "p", "rank"]
-SOURCES = {"site": [SITE], "motion": [MOTION], "amount of data": list(AMOUNTS)}
+SOURCES = {"site": [SITE], "acquisition": list(ACQUISITION), "motion": [MOTION], "amount of data": list(AMOUNTS)}
 EXPLAINED_COLUMNS = ["source", "before", "after", "p", "regions"]
 COVARIATE_COLUMNS = ["participant_id", "covariate", "value", "controls_lowest", "controls_highest"]
 FEW_LOCAL_CONTROLS = 10
@@ -64,6 +64,7 @@ def analyse_study(
     seed: int,
     reference: Reference | None = None,
     borrowed: Sequence[Person] = (),
+    remark: str = "",
 ) -> StudyResult:
     """Score everyone, each against controls who do not include them.
 
@@ -79,6 +80,8 @@ def analyse_study(
         Score against this instead of fitting one. Local controls recalibrate it for sites that it lacks.
     borrowed
         Controls from another session, to use instead of this one's. They may be the same people.
+    remark
+        A note for everyone.
     """
     controls = _find_controls(people, control_label, required=reference is None and not borrowed)
     given, fit, controls = reference, None, list(borrowed) or controls
@@ -102,13 +105,14 @@ def analyse_study(
 
     participants = _participants(people, control_label, amounts)
     participants[PERSON_VALUES] = [[getattr(each, name) for name in PERSON_VALUES] for each in scores]
-    participants["notes"] = [" ".join(each.notes) or None for each in scores]
+    participants["notes"] = [" ".join([remark, *each.notes]).strip() or None for each in scores]
     regions, networks, hyperedges = (_stacked(people, scores, name) for name in ("regions", "networks", "hyperedges"))
     raw, z = (regions[name].to_numpy().reshape(len(people), -1) for name in ("score", "z"))
     rows = np.array([reference.coding.place(*each, clip=False).row for each in zip(people, amounts, strict=True)])
-    contrasts, refusals = contrast_groups(participants, rows, raw, reference.regions, seed)
+    described = participants.assign(acquisition=[person.acquisition for person in people])
+    contrasts, refusals = contrast_groups(described, rows, raw, reference.regions, seed)
     explained = explain(rows, reference.coding.terms, indicators(participants.group.factorize()[0]), participants, z)
-    notes = [*_study_notes(reference, people, participants, given), *refusals]
+    notes = [*filter(None, [remark]), *_study_notes(reference, people, participants, given), *refusals]
     if control_label is None and given is None:
         notes.insert(0, "The study has no control group, so everyone is scored against the rest.")
     ranges = _covariates(reference, people)
@@ -174,7 +178,7 @@ def _study_notes(
         local = local.iloc[:0]
     if given is not None:
         yield "Everyone was scored against a saved reference."
-        local = local.drop(list(given.sites), errors="ignore")
+        local = local.drop([site for site in local.index if given.coding.find(SITE, site) is not None])
         if len(added := local[local.index.isin(reference.sites)]):
             yield f"Local controls recalibrated it for these new sites: {_with_counts(added)}."
         if SITE not in given.covariates:
@@ -184,7 +188,7 @@ def _study_notes(
     if len(scarce := local[(local < FEW_LOCAL_CONTROLS) & ((local > 0) | ~local.index.isin(reference.sites))]):
         yield (
             f"These sites have few controls, so their null is wider and less sure: {_with_counts(scarce)}. "
-            f"Under {FEWEST_IN_A_MEAN}, a site's own mean is not used."
+            f"Under {FEWEST_IN_MEAN}, a site's own mean is not used."
         )
     beyond = {person.name: reference.coding.beyond_range(person, reference.controls) for person in people}
     for name in reference.coding.numbers:
@@ -198,7 +202,7 @@ def _study_notes(
     if unknown := sum(~np.all([fold.controls.known for fold in reference.folds], axis=0)):
         yield f"Too few controls cover {unknown} of the regions, so they are n/a in some people or all."
     if not reference.can_be_shared:
-        yield f"No reference is saved: under {FEWEST_IN_A_MEAN} controls, it would give their connectomes away."
+        yield f"No reference is saved: under {FEWEST_IN_MEAN} controls, it would give their connectomes away."
     yield "Finding nothing does not mean that a person is normal: most subtle anomalies go undetected."
 
 

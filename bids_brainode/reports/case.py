@@ -1,6 +1,5 @@
 """The case report: what the group level found in one person, put at the top of their page."""
 
-import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,19 +8,15 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
-from bids_brainode.atomic import write_text
-from bids_brainode.io.summaries import read_summaries
-from bids_brainode.progress import progress
+from bids_brainode.io.summaries import read_summaries, replace_case_report
+from bids_brainode.messages import progress
 from bids_brainode.reports.analysis import Analysis
-from bids_brainode.reports.brain import draw_regions, how_to_read
-from bids_brainode.reports.drawing import BLUE, FAINT, GREY, INK, SIGNED, VERMILION, canvas, short
+from bids_brainode.reports.drawing import BLUE, FAINT, GREY, INK, SIGNED, VERMILION, canvas, regions_caption, short
 from bids_brainode.reports.page import NOT_NORMAL, Panel, Section, draw_panels, render, write_page
-from bids_brainode.reports.run_scores import draw_timeline, read_hyperedges
+from bids_brainode.reports.participant import draw_findings, draw_timeline, read_hyperedges
 from bids_brainode.reports.tables import ALPHA, P_FORMAT, counted, formatted, tabulate
 
 LISTED = 5
-# The rest of a page takes far longer to draw, and has not changed, so only this part of it is replaced.
-CASE = re.compile(r'(?:<div id="case">.*?</div><!-- case -->\n)?(?=<section id="verdicts")', re.DOTALL)
 SCALES = {"focal": "a few regions", "network": "a network", "hemisphere": "a hemisphere", "brain": "the whole brain"}
 
 
@@ -51,19 +46,7 @@ def write_case_reports(output: Path) -> None:
         path = output / f"{name}.html"
         if not path.exists():
             write_page(path, "participant.html", (), title=name, verdicts=(), sections=())
-        _replace_case(path, render("case.html", sections=[_section(case()) for case in own]))
-
-
-def clear_case_reports(output: Path) -> None:
-    """Findings that a new group level is about to replace must not stay on anyone's page."""
-    for path in output.glob("sub-*.html"):
-        _replace_case(path, "")
-
-
-def _replace_case(path: Path, case: str) -> None:
-    page = path.read_text(encoding="utf-8")
-    if (changed := CASE.sub(lambda _: case and f"{case.strip()}\n", page, count=1)) != page:
-        write_text(path, changed)
+        replace_case_report(path, render("case.html", sections=[_section(case()) for case in own]))
 
 
 def _cases(analysis: Analysis) -> Mapping[str, Callable[[], Case]]:
@@ -73,14 +56,22 @@ def _cases(analysis: Analysis) -> Mapping[str, Callable[[], Case]]:
 
     def case_of(person: pd.Series) -> Callable[[], Case]:
         name = person["participant_id"]
-        own = (table.iloc[where.get(name, [])].reset_index(drop=True) for table, where in zip(tables, rows, strict=True))
+        own = (
+            table.iloc[where.get(name, [])].reset_index(drop=True) for table, where in zip(tables, rows, strict=True)
+        )
         return lambda: Case(analysis, person, *own)
 
     return {person["participant_id"]: case_of(person) for _, person in analysis.scored.dropna(subset="z").iterrows()}
 
 
 def _section(case: Case) -> Section:
-    panels = {"Verdict": verdict, "Regions": regions, "Networks": networks, "Hyperedges": hyperedges, "Covariates": covariates}
+    panels = {
+        "Verdict": verdict,
+        "Regions": regions,
+        "Networks": networks,
+        "Hyperedges": hyperedges,
+        "Covariates": covariates,
+    }
     name = case.analysis.summary.analysis
     drawn = draw_panels(panels, case, case.person["participant_id"])
     return Section(f"case-{name}", f"Against the controls · {name.replace('_', ' · ')}", drawn)
@@ -89,7 +80,7 @@ def _section(case: Case) -> Section:
 def verdict(case: Case) -> Panel:
     person, found = case.person, case.hyperedges[case.hyperedges["p"] < ALPHA].drop_duplicates(["regions", "scale"])
     tiles = [(formatted(person["z"], "z.2f"), "z, high is unusual"), (formatted(person["p"], P_FORMAT), "p")]
-    kinds = dict.fromkeys(f"{edge.direction} connectivity in {SCALES[edge.scale]}" for edge in found.itertuples())
+    kinds = dict.fromkeys(f"{edge.direction.lower()} in {SCALES[edge.scale]}" for edge in found.itertuples())
     if not case.has_p:
         finding = "There is no p for this person, so nothing below counts as a finding."
     elif person["p"] < ALPHA:
@@ -112,16 +103,10 @@ def regions(case: Case) -> Panel:
     scores, atlas = case.regions, case.analysis.regions
     found, ranked = scores["p_fwe"] < ALPHA, scores.dropna(subset="z").sort_values("z", ascending=False, kind="stable")
     listed = ranked.head(found.sum() or LISTED)[["region", "z", "p", "p_fwe", "connectivity_z"]]
-    # A reference from version 0.1 knows no connectivity.
-    if signed := bool(scores["connectivity_z"].notna().any()):
-        values, label = scores["connectivity_z"], "Connectivity against the controls (z)"
-        colours = "Red is more connected with the rest of the brain than in the controls, and blue less."
-    else:
-        values, label, colours = scores["z"].clip(lower=0), "How unusual (z)", "Darker is more unusual."
+    figure, caption = draw_findings(atlas, scores)
     return Panel(
-        f"{how_to_read(atlas)} {colours} Rings mark regions whose pattern of connections is unusual, with a corrected "
-        f"p under {ALPHA}. A pattern can change while its mean does not.",
-        draw_regions(atlas, values, found, label, signed=signed, reach=4),
+        f"{regions_caption(atlas)} {caption}",
+        figure,
         [tabulate(listed, "Regions that stand out" if found.any() else "The highest regions, none a finding")],
     )
 

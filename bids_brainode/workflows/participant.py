@@ -1,32 +1,48 @@
-"""The participant level: every selected run, then every person, over a pool of workers."""
+"""The participant level: every selected run over a pool of workers, then each person's pooled results and report."""
 
 import os
 import sys
-from collections import Counter
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from bids_brainode.errors import UsageError
-from bids_brainode.io.entities import stem_of
-from bids_brainode.io.files import checksum
+from bids_brainode.errors import InputError, UsageError
+from bids_brainode.io.derivatives import common_regions, person_scores, pooled_connectome, read_runs
+from bids_brainode.io.files import checksum, read_json
 from bids_brainode.io.folder import SETTINGS_FILE, check_destination, claim, describe_dataset, link_to, work_folder
 from bids_brainode.io.methods import read_citation, write_citation
+from bids_brainode.io.names import Entities, own_uri, run_file, stem_of
 from bids_brainode.io.provenance import Job, write_provenance
-from bids_brainode.progress import progress_of
+from bids_brainode.io.records import (
+    Record,
+    by_analysis,
+    read_records,
+    reconstruction_note,
+    record_paths,
+    usable_by_person,
+)
+from bids_brainode.io.runs import Run
+from bids_brainode.io.sidecars import sidecar
+from bids_brainode.io.tables import write_connectome, write_table
+from bids_brainode.messages import explain, logger, progress_of, start_logging
 from bids_brainode.settings import MODELS, Settings
-from bids_brainode.workflows.messages import logger, start_logging
-from bids_brainode.workflows.person import PersonTask, finish_person
+from bids_brainode.workflows.cache import Outcome, process_run, record_failure
+from bids_brainode.workflows.origins import check_same_study
 from bids_brainode.workflows.pool import Lost, Pool
-from bids_brainode.workflows.run import Outcome, process_run, record_failure
 from bids_brainode.workflows.selection import Selection, select
-from bids_brainode.workflows.tasks import Context, RunTask, result_settings
+from bids_brainode.workflows.tasks import Context, Norms, RunTask, result_settings
 
 # This many workers fit on any card. With no more, the parent need not import PyTorch to look at it.
 FEW_WORKERS = 2
+POOLED_ENTITIES = ("sub", "ses", "task", "space", "cohort", "res", "den")
 
 
 def run_participant_level(settings: Settings, job: Job) -> int:
     """Return the exit code: 1 if any run failed."""
+    _check_reconstruction(settings)
     workers = _workers(settings)
     weights = _weights(settings)
     check_destination(settings)
@@ -62,6 +78,14 @@ def run_participant_level(settings: Settings, job: Job) -> int:
     return code
 
 
+def _check_reconstruction(settings: Settings) -> None:
+    if settings.reconstruction != Settings.reconstruction:
+        from bids_brainode.reconstruction import FILLS
+
+        if settings.reconstruction not in FILLS:
+            raise UsageError(f"--reconstruction {settings.reconstruction} is none of {', '.join(FILLS)}.")
+
+
 def _workers(settings: Settings) -> int:
     if settings.device == "cpu" or (settings.device == "auto" and settings.nprocs <= FEW_WORKERS):
         return settings.nprocs
@@ -73,7 +97,7 @@ def _workers(settings: Settings) -> int:
 def _weights(settings: Settings) -> dict[str, str]:
     """Each model's checksum. A user's weights are opened too, so that bad ones stop the job before any run."""
     if settings.models:
-        own = [model for model in MODELS if settings.weights(model).parent == settings.models]
+        own = [model for model in MODELS if settings.own_weights(model)]
         if not own:
             raise UsageError(f"--models {settings.models} has neither brainode.safetensors nor hyperbrain.safetensors.")
         from bids_brainode.learning.weights import load_weights
@@ -88,10 +112,16 @@ def _tasks(selection: Selection, context: Context) -> list[RunTask]:
     """Nothing is written until every check has passed."""
     settings, output = selection.settings, selection.settings.output_dir
     atlases = selection.atlases
+    visits: dict[tuple[str | None, ...], tuple[Run, ...]] = defaultdict(tuple)
+    for run in selection.runs:
+        visits[tuple(map(run.entities.get, ("sub", "ses", "task")))] += (run,)
     tasks = [
-        RunTask(context, run, {label: atlases[label] for label in run.data if label in atlases})
-        for run in selection.runs
+        RunTask(context, run, {label: atlases[label] for label in run.data if label in atlases}, visit=visit)
+        for visit in visits.values()
+        for run in visit
     ]
+    if not settings.same_study:
+        check_same_study(output, selection.dataset)
     if settings.reference:
         from bids_brainode.workflows.references import with_norms
 
@@ -140,7 +170,7 @@ def _summarise(outcomes: list[Outcome], failures: dict[str, str], output: Path) 
     reused = sum(len(outcome.reused) for outcome in outcomes)
     for name, error in sorted(failures.items()):
         logger.error("%s failed: %s", name, error)
-    if filtered := sum(record.quality.get("prefiltered", False) for outcome in outcomes for record in outcome.made):
+    if filtered := sum(record.quality.prefiltered for outcome in outcomes for record in outcome.made):
         logger.warning(
             "%d of the series arrived low-passed, so --high-pass and --low-pass were not applied to them.", filtered
         )
@@ -152,3 +182,95 @@ def _summarise(outcomes: list[Outcome], failures: dict[str, str], output: Path) 
         f" ({reused} finished before)" if reused else "",
         output,
     )
+
+
+@dataclass(frozen=True)
+class PersonTask:
+    """`norms` is by the name of a run's record."""
+
+    settings: Settings
+    label: str
+    norms: dict[str, Norms]
+
+
+def finish_person(task: PersonTask) -> str | None:
+    """Return what went wrong, if anything did."""
+    output, seen = task.settings.output_dir, None
+    try:
+        # Another job may finish other runs of this person meanwhile, and its results must not be written over.
+        while (records := read_records(output, task.label)) != seen:
+            _pool(task, records)
+            if task.settings.reports and records:
+                _report(output, task.label, force=seen is not None)
+            seen = records
+    except Exception as error:
+        return explain(error)
+    return None
+
+
+def _pool(task: PersonTask, records: Sequence[Record]) -> None:
+    output, current = task.settings.output_dir, set()
+    for members in by_analysis(records, name_sessions=True).values():
+        notes = [note] if (note := reconstruction_note(members)) else []
+        for note in notes:
+            logger.warning(note)
+        for runs in usable_by_person(members).values():
+            entities, atlas = _shared_entities(runs), runs[0].atlas
+            connectome, scores = (
+                output / run_file(entities, atlas, f"pooled_{kind}") for kind in ("connectome", "regions")
+            )
+            described = sidecar("pooled_connectome", [own_uri(run.file("pearson")) for run in runs], Notes=notes)
+            write_connectome(
+                connectome, pooled_connectome(output, runs), list(common_regions(output, runs)["region"]), described
+            )
+            current.add(connectome)
+            if _pool_scores(task, runs, scores):
+                current.add(scores)
+    for path in (output / f"sub-{task.label}").rglob("*_desc-pooled_*.tsv"):
+        if path not in current and path.name.endswith(("_relmat.tsv", "_scores.tsv")):
+            path.unlink(missing_ok=True)
+            path.with_suffix(".json").unlink(missing_ok=True)
+
+
+def _pool_scores(task: PersonTask, runs: Sequence[Record], path: Path) -> bool:
+    """Score the pooled runs if this job has a reference for them. Return whether `path` is up to date."""
+    keys = [run.key for run in runs]
+    norms = next((task.norms[run.name] for run in runs if run.name in task.norms), None)
+    if norms is None:
+        with suppress(InputError):
+            return bool(read_json(path.with_suffix(".json"))["RunKeys"] == keys)
+        return False
+    from bids_brainode.normative.model import open_reference
+    from bids_brainode.workflows.references import covariates_for
+
+    series = read_runs(task.settings.output_dir, runs)
+    scores = open_reference(norms.folder)[0].score(series, covariates_for(norms, runs, series[0].names))
+    sources = [own_uri(run.file("reconstructed")) for run in runs]
+    particulars = {
+        "Calibrated": True,
+        "Reference": norms.checksum,
+        "RunKeys": keys,
+        **person_scores(scores.z, scores.p),
+    }
+    write_table(path, scores.regions, sidecar("pooled_regions", sources, scores.regions, **particulars))
+    return True
+
+
+def _shared_entities(runs: Sequence[Record]) -> Entities:
+    own = runs[0].entities.items()
+    return {
+        key: value
+        for key, value in own
+        if key in POOLED_ENTITIES and all(run.entities.get(key) == value for run in runs)
+    }
+
+
+def _report(output: Path, label: str, *, force: bool) -> None:
+    report = output / f"sub-{label}.html"
+    newest = max(path.stat().st_mtime_ns for path in record_paths(output, label))
+    whole = report.exists() and report.read_bytes().rstrip().endswith(b"</html>")
+    if whole and report.stat().st_mtime_ns > newest and not force:
+        return
+    from bids_brainode.reports.participant import write_participant_report
+
+    write_participant_report(output, label)

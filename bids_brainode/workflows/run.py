@@ -1,119 +1,164 @@
-"""One run from start to end: skipped if it is finished, else computed apart and then published."""
+"""One run's way through the interfaces, in a folder of its own."""
 
-from dataclasses import dataclass, field, replace
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
-from tempfile import TemporaryDirectory
+from typing import Any
 
-from bids_brainode import __version__
+import numpy as np
+import pandas as pd
+
+from bids_brainode.connectivity.estimators import ESTIMATORS, STORED
 from bids_brainode.errors import InputError
-from bids_brainode.io.companions import input_files
-from bids_brainode.io.entities import entities_of
-from bids_brainode.io.files import checksum, fingerprint
-from bids_brainode.io.folder import SETTINGS_FILE, check_claim, publish, staged_files
-from bids_brainode.io.records import Record, read_record, write_record
-from bids_brainode.workflows.messages import explain, logger
-from bids_brainode.workflows.neighbours import check_neighbours, is_of_another_dataset
-from bids_brainode.workflows.tasks import Draft, RunTask
+from bids_brainode.interfaces import Connectome, Denoise, ExtractTimeSeries, Reconstruct, Score
+from bids_brainode.io import derivatives, methods
+from bids_brainode.io.bold import read_header
+from bids_brainode.io.companions import choice_notes, find_mask, find_table, read_metadata, require_confounds
+from bids_brainode.io.names import scan_of
+from bids_brainode.io.records import Record, read_records
+from bids_brainode.io.series import read_confounds, read_motion, read_run_series
+from bids_brainode.io.sidecars import sidecar
+from bids_brainode.io.tables import write_table
+from bids_brainode.io.timing import read_timing
+from bids_brainode.settings import RESULT_OPTIONS
+from bids_brainode.signal.censoring import too_censored, too_short
+from bids_brainode.signal.denoising import Design, design_for
+from bids_brainode.timeseries import TimeSeries
+from bids_brainode.workflows.tasks import RunTask
+
+FEWEST_REGIONS = 4
 
 
-@dataclass(frozen=True)
-class Outcome:
-    """`made` and `reused` hold a record per atlas. A run with an `error` has failed."""
-
-    made: list[Record] = field(default_factory=list)
-    reused: list[Record] = field(default_factory=list)
-    error: str | None = None
-
-
-def process_run(task: RunTask) -> Outcome:
-    try:
-        return _process(task)
-    except Exception as error:
-        return record_failure(task, explain(error))
-
-
-def record_failure(task: RunTask, message: str) -> Outcome:
-    """Mark the run as failed. Earlier results keep their record unless they are known to be of other input."""
-    output = task.settings.output_dir
-    try:
-        planned = _plan(task)
-    except InputError:
-        planned = [task.blank_record(label) for label in task.run.data]
-    for record in planned:
-        try:
-            earlier = _earlier(output, record)
-            if earlier is None or earlier.status == "failed" or _is_outdated(earlier, record):
-                files = earlier.files if earlier else []
-                write_record(output, replace(record, status="failed", reason=message, key=None, files=files))
-        except (OSError, InputError) as error:
-            logger.debug("The failure of %s could not be recorded: %s", record.name, error)
-    return Outcome(error=message)
-
-
-def _process(task: RunTask) -> Outcome:
-    output, planned = task.settings.output_dir, _plan(task)
-    check_neighbours(output, planned)
-    reused, wanted = [], []
-    for record in planned:
-        earlier = _earlier(output, record)
-        if earlier and _is_finished(output, earlier, record):
-            reused.append(earlier)
-            continue
-        if earlier and earlier.status == "usable" and _is_outdated(earlier, record):
-            logger.warning("The input of %s has changed, so its results are replaced.", record.name)
-        wanted.append(record)
-    if not wanted:
-        return Outcome(reused=reused)
-    from bids_brainode.workflows.graph import run_workflow
-
-    task = replace(
-        task, atlases={label: atlas for label, atlas in task.atlases.items() if label in {r.atlas for r in wanted}}
-    )
-    with TemporaryDirectory(dir=task.context.work) as folder:
-        draft = run_workflow(Draft(task, Path(folder) / "stage", tuple(wanted)), Path(folder))
-        # Two jobs with different settings can both have found the folder empty.
-        check_claim(output, SETTINGS_FILE, task.context.made_with)
-        return Outcome([_publish(draft.stage, output, record) for record in draft.records], reused)
+def compute(task: RunTask, records: Sequence[Record], folder: Path) -> list[Record]:
+    """Write the run's files into `folder`, under their final names, and return each atlas's finished record."""
+    run, settings = task.run, task.settings
+    design, series, motion = _read_design(task)
+    tables = [find_table(run, "outliers"), find_table(run, "motion")]
+    sources = [*run.data.values(), *tables] if run.is_series else [require_confounds(run)]
+    outliers = _write_volumes(task, records[0], design, motion, sources, folder)
+    seconds, reason = design.quality.seconds_kept, _run_exclusion(task, design)
+    if seconds < settings.min_time and not reason:
+        reason = too_short(seconds + _seconds_in_other_runs(task), settings.min_time)
+    if reason:
+        # The image is never read: its confounds were enough to tell.
+        return [replace(record, status="excluded", reason=reason, quality=design.quality) for record in records]
+    labels, opening = [record.atlas for record in records], methods.opening(task.context.dataset)
+    if run.is_series:
+        opening += methods.given_series(labels)
+        raw = [
+            derivatives.write_raw(
+                folder / record.name, series[label], [run.data[label], run.region_tables.get(label), *tables]
+            )
+            for label, record in zip(labels, records, strict=True)
+        ]
+    else:
+        step = ExtractTimeSeries(
+            bold_file=run.path,
+            atlases=[task.atlases[label] for label in labels],
+            metadata=read_metadata(task.context.dataset.root, run, run.path),
+            outliers_file=outliers,
+            preload=settings.nprocs >= 2 * task.context.workers,
+            **_given(mask_file=find_mask(run)),
+        )
+        extracted, opening = step.run(cwd=folder).outputs, opening + step.__desc__
+        raw = list(zip(extracted.timeseries_files, extracted.regions_files, strict=True))
+    return [
+        _compute_atlas(task, replace(record, methods=opening), *files, folder)
+        for record, files in zip(records, raw, strict=True)
+    ]
 
 
-def _plan(task: RunTask) -> list[Record]:
-    """A record per atlas, with a key that changes with anything that the results depend on."""
-    if task.run.problem:
-        raise InputError(task.run.problem)
-    root = task.context.dataset.root
-    inputs = {path.relative_to(root).as_posix(): checksum(path) for path in input_files(root, task.run)}
-    records = []
-    for label in task.run.data:
-        record, norms = task.blank_record(label), task.norms.get(label)
-        key = fingerprint([__version__, inputs, record.settings, record.atlas_checksum])
-        reference_key = fingerprint([norms.checksum, norms.covariates]) if norms else None
-        records.append(replace(record, input_checksums=inputs, key=key, reference_key=reference_key))
-    return records
+def _compute_atlas(task: RunTask, record: Record, raw_file: str, regions_file: str, folder: Path) -> Record:
+    settings, sentences = task.settings, [record.methods]
+
+    def step(interface: Any, model: str | None = None, **inputs: Any) -> Any:
+        """Inputs that are named as options take the job's values."""
+        names = interface.input_spec.class_editable_traits()
+        options = {name: getattr(settings, name) for name in (*RESULT_OPTIONS, "device") if name in names}
+        if model:
+            options |= {"workers": task.context.workers, "weights_file": settings.own_weights(model)}
+        node = interface(**_given(**options, **inputs))
+        outputs = node.run(cwd=folder).outputs
+        sentences.append(node.__desc__)
+        return outputs
+
+    def updated(series_file: str, **changes: Any) -> Record:
+        quality, notes = derivatives.read_quality(series_file)
+        return replace(record, quality=quality, notes=[*notes, *choice_notes(task.run)], **changes)
+
+    confounds = None if task.run.is_series else require_confounds(task.run)
+    denoised = step(Denoise, timeseries_file=raw_file, regions_file=regions_file, confounds_file=confounds)
+    sentences.append(methods.exclusion(settings))
+    record, regions_file = updated(denoised.timeseries_file, methods=""), denoised.regions_file
+    if (covered := record.quality.regions - record.quality.regions_lost) < FEWEST_REGIONS:
+        for path in filter(None, [denoised.timeseries_file, denoised.carpet_file]):
+            Path(path).unlink()
+        return replace(record, status="excluded", reason=f"{covered} of {record.quality.regions} regions are covered")
+    filled = step(Reconstruct, "brainode", timeseries_file=denoised.timeseries_file, regions_file=regions_file)
+    record = updated(filled.timeseries_file, device=filled.device)
+    for kind in STORED:
+        source = filled.native_file if ESTIMATORS[kind].kept_only else filled.timeseries_file
+        step(Connectome, timeseries_file=source, kind=kind)
+    against: dict[str, Any] = {}
+    if norms := task.norms.get(record.atlas):
+        from bids_brainode.workflows.references import covariates_for
+
+        covariates = covariates_for(norms, [record], list(derivatives.read_table(Path(regions_file))["region"]))
+        against = {"reference_file": norms.folder / "reference.json", "covariates": covariates}
+    scored = step(Score, "hyperbrain", timeseries_file=filled.timeseries_file, regions_file=regions_file, **against)
+    return replace(record, notes=[*record.notes, *scored.notes], methods="".join(sentences).strip())
 
 
-def _earlier(output: Path, record: Record) -> Record | None:
-    path = output / record.file("record")
-    return read_record(path) if path.exists() else None
+def _read_design(task: RunTask) -> tuple[Design, dict[str, TimeSeries], pd.DataFrame]:
+    """What is censored and regressed; the series by atlas, if they are the input; and the motion traces."""
+    run, dataset = task.run, task.context.dataset
+    if run.is_series:
+        series = read_run_series(dataset, run, task.atlases)
+        first = next(iter(series.values()))
+        design = design_for(first.censored, first.tr, None, task.settings, first.quality.mean_fd)
+        return design, series, read_motion(run, len(first.times))
+    volumes, header_tr = read_header(run.path)
+    timing = read_timing(read_metadata(dataset.root, run, run.path), volumes, run.path, header_tr)
+    confounds = read_confounds(require_confounds(run), volumes)
+    design = design_for(np.zeros(volumes, bool), timing.tr, confounds, task.settings)
+    return design, {}, confounds.table.filter(["framewise_displacement", "std_dvars"])
 
 
-def _is_finished(output: Path, earlier: Record, planned: Record) -> bool:
-    """A job with no reference leaves the calibrated scores of an earlier one in place."""
-    alike = earlier.key == planned.key and planned.reference_key in (None, earlier.reference_key)
-    return alike and all((output / name).exists() for name in earlier.files)
+def _run_exclusion(task: RunTask, design: Design) -> str | None:
+    dof, least = design.quality.dof, max(task.settings.min_dof, 1)
+    too_few = f"{dof:.1f} degrees of freedom are left in the pass band, under --min-dof {least:g}"
+    return too_censored(~design.kept, task.settings.max_censored) or (too_few if dof < least else None)
 
 
-def _is_outdated(earlier: Record, planned: Record) -> bool:
-    changed = planned.key is not None and earlier.input_checksums != planned.input_checksums
-    return changed and not is_of_another_dataset(earlier, planned)
+def _seconds_in_other_runs(task: RunTask) -> float:
+    """The time kept in the person's other scans of this task and session, in this job or finished before."""
+    seconds = {
+        scan_of(record.entities): record.quality.seconds_kept
+        for record in read_records(task.settings.output_dir, task.label, skip_damaged=True)
+        if record.status == "usable" and record.shares_visit(task.run.entities)
+    }
+    for run in task.visit:
+        # A run that cannot be read fails by itself.
+        with suppress(InputError):
+            design, *_ = _read_design(replace(task, run=run, atlases={}))
+            seconds[scan_of(run.entities)] = 0 if _run_exclusion(task, design) else design.quality.seconds_kept
+    return sum(kept for scan, kept in seconds.items() if scan != scan_of(task.run.entities))
 
 
-def _publish(stage: Path, output: Path, record: Record) -> Record:
-    files = [name for name in staged_files(stage) if entities_of(name).get("atlas", record.atlas) == record.atlas]
-    record, earlier = replace(record, files=files), _earlier(output, record)
-    if earlier and (earlier.key, earlier.reference_key) != (record.key, record.reference_key):
-        # While old and new files lie side by side, no record may vouch for them.
-        both = sorted({*earlier.files, *files})
-        write_record(output, replace(record, status="failed", reason="The job was interrupted.", key=None, files=both))
-    publish(stage, output, files, earlier.files if earlier else [])
-    write_record(output, record)
-    return record
+def _write_volumes(
+    task: RunTask, record: Record, design: Design, motion: pd.DataFrame, sources: Sequence[Path | None], folder: Path
+) -> Path:
+    """Write the tables that all atlases share, and return that of the outliers."""
+    settings, flags = task.settings, design.flags.assign(outlier=~design.kept).astype(int)
+    thresholds = {"FramewiseDisplacementThreshold": settings.fd_threshold, "DVARSThreshold": settings.dvars_threshold}
+    path = folder / record.file("outliers").name
+    write_table(path, flags, sidecar("outliers", sources, flags, **{} if task.run.is_series else thresholds))
+    if motion.shape[1]:
+        write_table(folder / record.file("motion").name, motion, sidecar("motion", sources, motion))
+    return path
+
+
+def _given(**inputs: Any) -> dict[str, Any]:
+    """Nipype takes no None for a file that is absent."""
+    return {name: value for name, value in inputs.items() if value is not None}

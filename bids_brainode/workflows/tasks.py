@@ -1,4 +1,4 @@
-"""What a worker is given, and what its steps hand on to each other."""
+"""What a worker is given, and which of the settings shape its results."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -8,9 +8,11 @@ from typing import Any
 from bids_brainode.io.atlases import Atlas
 from bids_brainode.io.dataset import Dataset
 from bids_brainode.io.folder import link_to
+from bids_brainode.io.names import scan_of
 from bids_brainode.io.records import Record
 from bids_brainode.io.runs import Run
 from bids_brainode.settings import PREPROCESSING, RESULT_OPTIONS, Settings
+from bids_brainode.workflows.origins import study_name
 
 Covariates = dict[str, float | str]
 
@@ -40,12 +42,16 @@ class Context:
 
 @dataclass(frozen=True)
 class RunTask:
-    """One run. Both mappings are by atlas label; series may come without an atlas."""
+    """One run. Both mappings are by atlas label; series may come without an atlas.
+
+    `visit` are the job's runs of this person, session and task, this one among them.
+    """
 
     context: Context
     run: Run
     atlases: dict[str, Atlas]
     norms: dict[str, Norms] = field(default_factory=dict)
+    visit: tuple[Run, ...] = ()
 
     @property
     def settings(self) -> Settings:
@@ -66,16 +72,9 @@ class RunTask:
             atlas_checksum=atlas.checksum if atlas else None,
             input_dir=str(root),
             input_file=self.run.data[label].relative_to(root).as_posix(),
+            input_scans=sorted({scan_of(run.entities) for run in self.visit}),
+            study=study_name(self.context.dataset),
         )
-
-
-@dataclass(frozen=True)
-class Draft:
-    """A run on its way: its files so far lie under `stage` with their final names. There is a record per atlas."""
-
-    task: RunTask
-    stage: Path
-    records: tuple[Record, ...]
 
 
 def result_settings(settings: Settings, weights: dict[str, str], *, from_series: bool) -> dict[str, Any]:
@@ -95,5 +94,5 @@ def preprocessing_of(runs: Sequence[Record]) -> dict[str, Any]:
     if made_with["input"] == "images":
         return shared | {"atlas_checksum": first.atlas_checksum}
     # For series, an atlas only adds coordinates, and the reference compares the regions' names itself.
-    mostly_filtered = 2 * sum(run.quality["prefiltered"] for run in runs) > len(runs)
+    mostly_filtered = 2 * sum(run.quality.prefiltered for run in runs) > len(runs)
     return shared | {"input_desc": first.upstream, "prefiltered": mostly_filtered}

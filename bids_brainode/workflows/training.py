@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib import import_module
 from pathlib import Path
 
@@ -10,17 +10,15 @@ import numpy as np
 
 from bids_brainode.atomic import write_text
 from bids_brainode.errors import InputError, UsageError
+from bids_brainode.io.derivatives import read_run
 from bids_brainode.io.files import fingerprint
-from bids_brainode.io.participants import Cell, group_labels, read_people
+from bids_brainode.io.participants import Participants
 from bids_brainode.io.records import Record, read_records
-from bids_brainode.io.sheets import column_name
-from bids_brainode.io.stored import read_run
 from bids_brainode.learning.devices import choose_device, with_cpu_fallback
 from bids_brainode.learning.loop import Schedule
-from bids_brainode.learning.weights import BUNDLED
-from bids_brainode.settings import Settings
+from bids_brainode.messages import logger
+from bids_brainode.settings import BUNDLED, Settings
 from bids_brainode.timeseries import TimeSeries
-from bids_brainode.workflows.messages import logger
 
 VALIDATION_SHARE = 0.2
 
@@ -39,7 +37,7 @@ class Training:
     patience: int
     participants_file: Path | None
     group_column: str | None
-    control_label: str
+    control_label: str | None
     device: str
     random_seed: int
 
@@ -88,10 +86,10 @@ def _scans(options: Training, outputs: Sequence[Path]) -> list[TimeSeries]:
             raise InputError(f"{output} has no usable runs. Give the OUTPUT of a participant level.")
         if options.model == "hyperbrain":
             records = _controls(options, output, records)
-        elif filtered := [record for record in records if record.quality["prefiltered"]]:
+        elif filtered := [record for record in records if record.quality.prefiltered]:
             # A filter gives hidden samples away, and a model that learns to rely on that fails on real gaps.
             logger.warning("%d runs of %s arrived low-passed, and are left out.", len(filtered), output)
-            records = [record for record in records if not record.quality["prefiltered"]]
+            records = [record for record in records if not record.quality.prefiltered]
         if not records:
             raise InputError(f"Every run of {output} arrived low-passed. BrainODE learns from unfiltered series only.")
         scans += [read_run(output, record, kind) for record in records]
@@ -99,25 +97,31 @@ def _scans(options: Training, outputs: Sequence[Path]) -> list[TimeSeries]:
 
 
 def _controls(options: Training, output: Path, records: Sequence[Record]) -> list[Record]:
-    source, column = Path(records[0].input_dir or output), options.group_column or "group"
+    source = Path(records[0].input_dir or output)
     if options.participants_file is None and not source.is_dir():
         raise InputError(
             f"The input of {output}, {source}, is not here to say who the controls are. Give --participants-file."
         )
     where = Settings(source, output, participants_file=options.participants_file)
-    groups: dict[tuple[str | None, str], str] = {}
-    for session in {record.entities.get("ses") for record in records}:
-        rows = read_people(where, {session: {record.label for record in records}})
-        groups |= {(session, label): group for label, group in group_labels(rows, column_name(column)).items()}
-    if not groups and not options.group_column:
+    table = Participants(replace(where, group_column=options.group_column, control_label=options.control_label), ())
+    rows = table.rows_of((record.label, record.entities.get("ses")) for record in records)
+    if table.path:
+        # Someone whose row was deleted may have withdrawn.
+        records = [record for record in records if (record.label, record.entities.get("ses")) in rows]
+    if not records:
+        raise InputError(f"{table.path} lists none of the people in {output}.")
+    grouping, groups = table.groups(rows)
+    if grouping.column is None:
         logger.warning("No table gives groups for %s, so everyone in it counts as a control.", output)
         return list(records)
-    wanted = Cell(options.control_label, "").category
-    controls = {person for person, group in groups.items() if Cell(group, "").category == wanted}
+    controls = {visit for visit, group in groups.items() if group == grouping.control}
     if not controls:
-        present = ", ".join(sorted(set(groups.values()))) or "none"
-        raise UsageError(f"No one in {output} has {column} {options.control_label!r}. The labels are: {present}.")
-    return [record for record in records if (record.entities.get("ses"), record.label) in controls]
+        raise UsageError(
+            f"No one in {output} is known to be a control. Their labels in the column {grouping.column} are: "
+            f"{', '.join(sorted(set(groups.values()))) or 'none'}. Name the controls with --control-label."
+        )
+    logger.info("The controls of %s have %s in the column %s.", output, grouping.control, grouping.column)
+    return [record for record in records if (record.label, record.entities.get("ses")) in controls]
 
 
 def _split(

@@ -5,7 +5,7 @@ import sys
 import pytest
 
 from bids_brainode.cli import cores, demo
-from bids_brainode.cli.parser import parse_settings
+from bids_brainode.cli.app import parse_settings
 from tests.studies import add_image, add_series
 
 

@@ -10,9 +10,8 @@ import pytest
 
 from bids_brainode.cli import fetch
 from bids_brainode.errors import InputError
-from bids_brainode.io.atlas_cache import load_atlases
-from bids_brainode.io.atlases import default_atlas, read_atlas
-from bids_brainode.io.spaces import choose_image, space_note
+from bids_brainode.io.atlases import default_atlas, load_atlases, read_atlas
+from bids_brainode.io.runs import choose_image, space_note
 from bids_brainode.settings import Settings
 
 
@@ -57,6 +56,7 @@ def test_without_a_table_regions_are_named_by_value(tmp_path):
         ("a.nii", (0, 1, 2.5), None, "fractional"),
         ("a.nii", (0, 1, 2), "1\tonly", r"no row for the label values \[2\]"),
         ("a.nii", (0, 1, 2), "1\tx\n1\ty\n2\tz", "its own whole-number index"),
+        ("a.nii", (0, 0, 0), None, "at least 2 regions"),
         ("a.nii", range(2002), None, "the limit is 2,000"),
         ("sub-01_desc-aparcaseg_dseg.nii", (0, 1, 2), None, "one person's space"),
         ("space-T1w_dseg.nii", (0, 1, 2), None, "one person's space"),

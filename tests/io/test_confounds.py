@@ -7,8 +7,9 @@ import pytest
 from nilearn.interfaces.fmriprep import load_confounds_strategy
 
 from bids_brainode.errors import InputError
-from bids_brainode.io.confounds import Confounds, read_confounds
+from bids_brainode.io.series import read_confounds
 from bids_brainode.settings import STRATEGIES
+from bids_brainode.signal.confounds import Confounds
 from bids_brainode.simulation.series import confounds_table
 
 REAL = "fmriprep/ds003745/sub-134/func/sub-134_task-trust_run-4"
@@ -40,7 +41,7 @@ def test_every_real_table_serves_every_strategy(shared_data):
 
 def test_computed_expansions_equal_fmripreps(shared_data):
     full = read_confounds(shared_data / f"{REAL}_desc-confounds_timeseries.tsv", 217)
-    bare = Confounds(full.path, full.table.filter(regex="^(?!.*_(power2|derivative1))"))
+    bare = Confounds(full.source, full.table.filter(regex="^(?!.*_(power2|derivative1))"))
     kept = np.ones(217, bool)
     pd.testing.assert_frame_equal(bare.regressors("36P", (), kept), full.regressors("36P", (), kept), rtol=1e-6)
 
@@ -55,3 +56,19 @@ def test_own_columns_take_wildcards_and_must_exist(tmp_path):
     for name in ("pulse", "aroma_*"):
         with pytest.raises(InputError, match="has no column"):
             confounds.regressors("simple", [name], kept)
+
+
+def test_an_empty_column_is_refused_with_a_remedy(tmp_path):
+    table = confounds_table(50, 2, 1, np.random.default_rng(0)).assign(csf=np.nan, std_dvars=np.nan)
+    with pytest.raises(InputError, match=r"only n/a under csf\..*--confound-columns"):
+        Confounds(tmp_path, table).regressors("simple", (), np.ones(50, bool))
+    with pytest.raises(InputError, match=r"in every row.*--dvars-threshold 0"):
+        Confounds(tmp_path, table).trace("std_dvars")
+
+
+def test_the_remedy_for_compcor_on_an_early_fmriprep_works(tmp_path):
+    table = confounds_table(50, 2, 1, np.random.default_rng(0)).filter(regex="^(trans|rot)_.$").assign(a_comp_cor_00=1)
+    confounds, kept = Confounds(tmp_path / "regressors.tsv", table), np.ones(50, bool)
+    with pytest.raises(InputError, match=r"fMRIPrep 1\.2 and 1\.3") as refusal:
+        confounds.regressors("compcor", (), kept)
+    assert list(confounds.regressors("simple", str(refusal.value).split("'")[1::2], kept)) == list(table)

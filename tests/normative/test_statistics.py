@@ -33,8 +33,8 @@ def test_a_fitted_person_is_scored_as_if_the_fit_had_lacked_them():
     rows, values = np.column_stack([np.ones(12), rng.normal(size=12)]), rng.normal(size=(12, 300))
     values[0] *= 1.3
     everyone, others = (fit_regression(rows[first:], [INTERCEPT, "age"], values[first:]) for first in (0, 1))
-    found = everyone.standardise(Placement(rows[0], False, fitted=True), values[0])
-    np.testing.assert_allclose(found, others.standardise(Placement(rows[0], False), values[0]), rtol=0.04, atol=0.05)
+    found = everyone.standardise(Placement(rows[0], fitted=True), values[0])
+    np.testing.assert_allclose(found, others.standardise(Placement(rows[0]), values[0]), rtol=0.04, atol=0.05)
 
 
 def test_z_undoes_skew_and_keeps_order_beyond_the_null():
@@ -57,7 +57,7 @@ def sites():
 @pytest.mark.parametrize("site", [0, 12])
 def test_newcomers_are_standard_even_at_a_site_without_controls(sites, site):
     fitted, effects, rng = sites
-    z = fitted.standardise(Placement(np.append(1, np.eye(13)[site]), False), effects[site] + rng.normal(size=(50, 300)))
+    z = fitted.standardise(Placement(np.append(1, np.eye(13)[site])), effects[site] + rng.normal(size=(50, 300)))
     assert z.std() == pytest.approx(1, abs=0.08)
 
 
@@ -66,7 +66,7 @@ def test_an_added_site_is_standard_however_few_its_controls(sites, controls):
     fitted, effects, rng = sites
     rows = np.tile(np.eye(14)[0], (controls, 1))
     extended = add_site(fitted, rows, effects[12] + rng.normal(size=(controls, 300)))
-    z = extended.standardise(Placement(np.append(np.eye(14)[0], 1), False), effects[12] + rng.normal(size=(50, 300)))
+    z = extended.standardise(Placement(np.append(np.eye(14)[0], 1)), effects[12] + rng.normal(size=(50, 300)))
     assert z.std() == pytest.approx(1, abs=0.08)
 
 
@@ -75,7 +75,7 @@ def test_spread_that_grows_with_a_covariate_is_removed():
     rows = np.column_stack([np.ones(2000), rng.normal(size=2000)])
     values = (2 * rows[:, 1] + np.exp(0.3 * rows[:, 1]) * rng.normal(size=2000))[:, None]
     fitted = fit_regression(rows, [INTERCEPT, "age"], values)
-    z = np.concatenate([fitted.standardise(Placement(row, False), own) for row, own in zip(rows, values, strict=True)])
+    z = np.concatenate([fitted.standardise(Placement(row), own) for row, own in zip(rows, values, strict=True)])
     for half in (rows[:, 1] > 0, rows[:, 1] < 0):
         assert (z[half].mean(), z[half].std()) == pytest.approx((0, 1), abs=0.07)
 

@@ -1,6 +1,7 @@
 import numpy as np
 
-from bids_brainode.signal.connectomes import MeanConnectome, MotionCorrelation, pearson
+from bids_brainode.connectivity.estimators import pearson
+from bids_brainode.connectivity.summaries import MeanConnectome, MotionCorrelation
 from tests.studies import made_up_series
 
 

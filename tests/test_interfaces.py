@@ -1,0 +1,60 @@
+"""The interfaces in a user's own Nipype workflow."""
+
+import shutil
+
+import pandas as pd
+from nipype import MapNode, Node, Workflow
+
+from bids_brainode.interfaces import Connectome, Denoise, ExtractTimeSeries, Reconstruct, Score
+from tests.studies import one, table
+
+
+def first(files):
+    return files[0]
+
+
+def build(source, atlas, folder, **options):
+    bold, mask = one(source, "*bold.nii.gz"), one(source, "*mask.nii.gz")
+    extract = Node(ExtractTimeSeries(bold_file=bold, mask_file=mask, atlases=[str(atlas)]), "extract")
+    denoise = Node(Denoise(confounds_file=one(source, "*confounds*.tsv")), "denoise")
+    fill, score = Node(Reconstruct(device="cpu", **options), "fill"), Node(Score(device="cpu"), "score")
+    connectomes = MapNode(Connectome(), ["kind"], "connectomes")
+    connectomes.inputs.kind = ["pearson", "scrubbed"]
+    workflow = Workflow("mine", base_dir=folder)
+    workflow.config["execution"] = {"poll_sleep_duration": 0.1, "crashdump_dir": str(folder)}
+    series, regions = ("timeseries_file", "timeseries_file"), ("regions_file", "regions_file")
+    workflow.connect(
+        [
+            (extract, denoise, [(("timeseries_files", first), series[1]), (("regions_files", first), regions[1])]),
+            (denoise, fill, [series, regions]),
+            (fill, connectomes, [series]),
+            (fill, score, [series]),
+            (denoise, score, [regions]),
+        ]
+    )
+    return workflow
+
+
+def test_they_give_the_apps_files_under_multiproc_and_are_cached(demo, tmp_path):
+    source, work = shutil.copytree(demo.input / "sub-02", tmp_path / "sub-02"), tmp_path / "work"
+    build(source, demo.atlas, work).run("MultiProc", {"n_procs": 2, "mp_context": "spawn"})
+    for pattern in ("*denoised_timeseries.tsv", "*scrubbed_relmat.tsv", "*regions_scores.tsv"):
+        assert one(work, pattern).name == one(demo.output / "sub-02", pattern).name
+        pd.testing.assert_frame_equal(table(work, pattern), table(demo.output / "sub-02", pattern), atol=1e-6)
+
+    def written():
+        return [one(work, f"*{end}.tsv").stat().st_mtime_ns for end in ("denoised_timeseries", "scrubbed_relmat")]
+
+    before = written()
+    build(source, demo.atlas, work).run()
+    assert written() == before
+    build(source, demo.atlas, work, low_pass=0.1).run()
+    assert written()[0] == before[0] and written()[1] > before[1]
+
+
+def test_each_has_its_sentence_of_the_methods_text():
+    assert "Seitzman et al." in ExtractTimeSeries().__desc__
+    assert "over 0.3 mm" in Denoise(confounds_file=__file__, fd_threshold=0.3).__desc__
+    assert "cubic splines" in Reconstruct(reconstruction="spline").__desc__
+    assert "kept volumes" in Connectome(kind="scrubbed").__desc__
+    assert "not calibrated" in Score().__desc__
