@@ -7,6 +7,7 @@ leaves what is local to a few regions.
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
+from functools import reduce
 
 import numpy as np
 
@@ -30,7 +31,6 @@ POOLED_CONTROLS = 25
 ENOUGH_COVERAGE = 50
 # A mean of fewer says too much about each of them.
 FEWEST_IN_MEAN = 5
-HALVING_SHARE = 1.0
 
 
 @dataclass(frozen=True)
@@ -248,16 +248,16 @@ class ControlStatistics:
         control = control.within(self.known)
         others = self.connectomes.without(control)
         own = _describe(control, others)[0]
-        moments = map(Moments.without, (self.edges, self.features, self.departures), own)
+        edges, features, departures = map(Moments.without, (self.edges, self.features, self.departures), own)
         level = replace(self.level, newcomer=0 * self.level.newcomer)
-        return ControlStatistics(self.known, others, *moments, level)  # type: ignore[call-arg, arg-type]
+        return ControlStatistics(self.known, others, edges, features, departures, level)
 
 
 def summarise_controls(read: Callable[[], Iterable[Recording]]) -> ControlStatistics:
     """Describe each control against the others alone. They are read three times, and never all held in memory."""
     masks = np.array([control.covered for control in read()], dtype=float)
     known = _well_covered(masks)
-    slow, broadband = sum(_correlations(control.within(known)) for control in read())  # type: ignore[misc]
+    slow, broadband = reduce(np.add, (_correlations(control.within(known)) for control in read()))
     everyone = Connectomes.from_sums(masks.sum(0) * known, slow, broadband)
     sums, levels, previous = [np.zeros(1)] * 3, [], None
     for control in (each.within(known) for each in read()):
@@ -270,7 +270,7 @@ def summarise_controls(read: Callable[[], Iterable[Recording]]) -> ControlStatis
         levels.append([level, np.mean(halves, 0) - level, fewer - level, 0 * level + control.amount.seconds_kept])
         previous = control
     level, halved, one_fewer, seconds = np.swapaxes(levels, 0, 1)
-    slope = HALVING_SHARE * halved.mean(0) / np.log(2)
+    slope = halved.mean(0) / np.log(2)
     level = level + slope * np.log(seconds)
     # The error of a mean falls as 1 / controls, so the step from n - 1 to n is this share of the step before it.
     newcomer = np.nanmean(one_fewer, 0) * (len(masks) - 2) / len(masks)

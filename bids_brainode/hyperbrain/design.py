@@ -1,6 +1,6 @@
 """The two presets. Weights and references store their design, so they keep their meaning when a preset changes."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 
@@ -95,7 +95,7 @@ class Design:
     @classmethod
     def from_stored(cls, stored: dict[str, Any]) -> "Design":
         windows = Windowing(**stored["windows"] | {"seconds": tuple(stored["windows"]["seconds"])})
-        return cls(**stored | {"windows": windows, "blend": Blend(**stored["blend"])})
+        return replace(cls(**stored), windows=windows, blend=Blend(**stored["blend"]))
 
 
 PRESETS = {

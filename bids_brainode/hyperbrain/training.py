@@ -103,7 +103,7 @@ class Studies:
         recording, anomalies = (recording, []) if swaps else simulate_anomalies(recording, rng)
         if not (lengths := search_windows(recording, design)):
             return None
-        evidence = controls and gather_evidence(recording, controls, design.windows)
+        evidence = gather_evidence(recording, controls, design.windows) if controls else None
         graph = against_controls(build_hypergraph(recording, lengths[rng.integers(len(lengths))], design), evidence)
         normal, anomalous = (graph.hyperedges[_some(rows, rng)] for rows in label_hyperedges(graph, anomalies))
         if not len(normal):

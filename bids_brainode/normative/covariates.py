@@ -147,8 +147,8 @@ class Coding:
         """Also refuses a person whom this coding cannot describe. Without `clip`, trends go on beyond the controls."""
         row = [1.0, *(amount_terms(amount) - self.usual_amount) / AMOUNT_UNITS]
         for name, scale in sorted(self.numbers.items()):
-            value = _number(person, name)
-            row.append(((np.clip(value, scale.low, scale.high) if clip else value) - scale.centre) / scale.unit)
+            number = _number(person, name)
+            row.append(((np.clip(number, scale.low, scale.high) if clip else number) - scale.centre) / scale.unit)
         unknown = []
         for name in self.categories:
             values, known = levels_of(person, name), self.levels[name]

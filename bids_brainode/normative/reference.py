@@ -185,7 +185,7 @@ def _under(prefix: str, arrays: Mapping[str, Floats]) -> dict[str, Floats]:
 
 
 def _rebuild(prefix: str, kind: Any, arrays: Mapping[str, Floats]) -> Any:
-    if not is_dataclass(kind):
+    if prefix in arrays:
         return arrays[prefix]
     return kind(**{name: _rebuild(f"{prefix}.{name}", part, arrays) for name, part in get_type_hints(kind).items()})
 

@@ -60,13 +60,13 @@ class Regression:
         mean, leverage = row @ self.weights, row @ self.uncertainty @ row - ranked / self.people
         variance = np.exp(row @ self.spread_weights) * self.variance
         if person.fitted:
-            leverage = min(leverage, MOST_LEVERAGE)
+            leverage = np.minimum(leverage, MOST_LEVERAGE)
             squares = (values - mean) ** 2 / (1 - leverage) / variance
             leverage /= 1 - leverage
             mean = np.where(np.isnan(values), mean, mean - leverage * (values - mean))
             # Their share in the variance of all outputs, and then in that of each.
             share = self.spread_information * row @ self.spread_uncertainty @ row
-            share = min(share + (single and not ranked) / (self.people + UNIT_CONTROLS), MOST_LEVERAGE)
+            share = np.minimum(share + (single and not ranked) / (self.people + UNIT_CONTROLS), MOST_LEVERAGE)
             ratio = np.nanmean(squares)
             own = share * (ratio - 1) / (1 - share) + np.nan_to_num(squares - ratio) / (self.people + POOLED_CONTROLS)
             variance = variance * (1 - own).clip(min=0.4)

@@ -135,14 +135,17 @@ def _without_scores(people: Sequence[Person], control_label: str | None, atlas: 
     amounts = [pool_runs(person.name, person.load_runs(), 0, atlas).amount for person in people]
     participants = _participants(people, control_label, amounts)
     regions = participants[["participant_id"]].merge(atlas[["region"]], how="cross")
-    return StudyResult(
-        participants.assign(**dict.fromkeys([*PERSON_VALUES, "notes"], np.nan)),
-        regions.assign(**dict.fromkeys(REGION_VALUES, np.nan)),
-        *(pd.DataFrame(columns=["participant_id", *names]) for names in (NETWORK_COLUMNS, HYPEREDGE_COLUMNS)),
-        *(pd.DataFrame(columns=names) for names in (COVARIATE_COLUMNS, CONTRAST_COLUMNS, EXPLAINED_COLUMNS)),
-        notes=[f"Nobody is scored, because that takes {FEWEST_CONTROLS} controls."],
-        reference=None,
+    columns = (
+        ["participant_id", *NETWORK_COLUMNS],
+        ["participant_id", *HYPEREDGE_COLUMNS],
+        COVARIATE_COLUMNS,
+        CONTRAST_COLUMNS,
+        EXPLAINED_COLUMNS,
     )
+    networks, hyperedges, covariates, contrasts, explained = (pd.DataFrame(columns=names) for names in columns)
+    participants[[*PERSON_VALUES, "notes"]], regions[REGION_VALUES] = np.nan, np.nan
+    notes = [f"Nobody is scored, because that takes {FEWEST_CONTROLS} controls."]
+    return StudyResult(participants, regions, networks, hyperedges, covariates, contrasts, explained, notes, None)
 
 
 def _participants(people: Sequence[Person], control_label: str | None, amounts: Sequence[Amount]) -> pd.DataFrame:
