@@ -43,7 +43,7 @@ def ever_a_clique(graph: Hypergraph, members: Integers) -> Mask:
 # Each takes (samples, regions) signals, the chosen regions and a generator, and returns what those regions take on.
 Source = Callable[[Floats, Integers, np.random.Generator], Floats]
 LARGEST_GROUP = 20
-WIDE_SHARE = 0.12
+WIDE_SHARE, LARGE_SHARE, GLARING_SHARE = 0.1, 0.15, 0.3
 
 
 def _surrogates(signals: Floats, count: int, rng: np.random.Generator) -> Floats:
@@ -90,13 +90,13 @@ def synchrony(signals: Floats, members: Integers, rng: np.random.Generator) -> F
 
 
 KINDS: dict[Source, float] = {
-    shared_drive: 0.3,
-    opposed_drive: 0.06,
+    shared_drive: 0.38,
+    opposed_drive: 0.04,
     shared_bursts: 0.1,
-    recruitment: 0.12,
+    recruitment: 0.1,
     disconnection: 0.24,
-    delay: 0.08,
-    synchrony: 0.1,
+    delay: 0.06,
+    synchrony: 0.08,
 }
 LOSSES = (disconnection, delay)
 
@@ -112,7 +112,7 @@ class Anomaly:
 
 
 def simulate_anomalies(recording: Recording, rng: np.random.Generator) -> tuple[Recording, list[Anomaly]]:
-    """Alter 3-8 % of the regions in a few groups, and at times cut a large part of the brain off from the rest.
+    """Alter 5-12 % of the regions in a few groups, and at times cut a large part of the brain off from the rest.
 
     Kind, size, strength and timing are drawn for each group. Some groups are scattered, and some belong together.
     """
@@ -127,15 +127,15 @@ def simulate_anomalies(recording: Recording, rng: np.random.Generator) -> tuple[
         original[:, part] = signals[:, part] = np.sqrt(1 - share) * original[:, part] + np.sqrt(share) * shifted
         anomalies.append(Anomaly(part, np.ones(len(original), bool), -1, is_wide=True))
     untouched = np.ones(count, bool)
-    wanted, largest = rng.uniform(0.03, 0.08) * count, np.clip(count // 8, 3, LARGEST_GROUP)
+    wanted, largest = rng.uniform(0.05, 0.12) * count, np.clip(count // 8, 3, LARGEST_GROUP)
     while (~untouched).sum() < wanted:
         free = rng.permutation(np.flatnonzero(untouched))
         free = _closest(original, free) if rng.random() < 0.25 else free
-        members = free[: round(np.exp(rng.uniform(np.log(2), np.log(largest))))]
+        members = free[: rng.integers(2, largest + 1) if rng.random() < LARGE_SHARE else rng.integers(MIN_SIZE, 7)]
         kind = list(KINDS)[rng.choice(len(KINDS), p=list(KINDS.values()))]
         during = _draw_timing(recording, rng)
-        # A brief anomaly must be stronger if there is to be anything to learn from it. A few are glaring.
-        strength = rng.uniform(0.15, 0.9 if rng.random() < 0.15 else 0.55) / np.sqrt(during.mean())
+        # A brief anomaly must be stronger if there is to be anything to learn from it. Some are glaring.
+        strength = rng.uniform(0.15, 0.95 if rng.random() < GLARING_SHARE else 0.55) / np.sqrt(during.mean())
         shares = np.outer(during, (strength * rng.uniform(0.8, 1.2, len(members))).clip(max=0.9))
         source = kind(original, members, rng)
         signals[:, members] = np.sqrt(1 - shares) * original[:, members] + np.sqrt(shares) * source

@@ -5,6 +5,7 @@ from itertools import combinations_with_replacement
 
 import numpy as np
 import pandas as pd
+from scipy.stats import median_abs_deviation
 
 from bids_brainode.arrays import Floats, Integers, Mask
 from bids_brainode.hyperbrain.controls import (
@@ -20,6 +21,7 @@ from bids_brainode.hyperbrain.controls import (
 from bids_brainode.hyperbrain.features import MET_FEATURES, Evidence
 from bids_brainode.hyperbrain.recording import Recording, sides_of
 
+LEAST_USUAL_SPREAD = 0.6
 NETWORK_SHARE, FEWEST_IN_A_HEMISPHERE = 0.1, 4
 
 
@@ -48,6 +50,8 @@ def wide_hyperedges(
     # One step along the controls' strongest connections gathers what regions that belong together have in common.
     unexplained = evidence.departures[:, UNEXPLAINED], *evidence.residuals[:, [VARIANCE, PRECISION_LOST]].T
     own = np.mean([*unexplained, evidence.verdicts[:, MET_FEATURES.index("absence")], relative(focal)], axis=0)
+    # Those are relative to the person's other regions, which a network of over a sixth of them would swamp.
+    own /= min(1, median_abs_deviation(own, scale="normal") / LEAST_USUAL_SPREAD + 1e-6)
     gathered = own + own[partners[:, : count // 2]].mean(1) / 2
     network = np.isin(everything, np.argsort(-gathered, kind="stable")[:count])
     tighter = _between(change, network, network) > _between(change, ~network, ~network)

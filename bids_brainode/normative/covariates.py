@@ -200,7 +200,7 @@ def fit_coding(controls: Sequence[Person], others: Sequence[Person] = ()) -> Cod
             levels[name] = sorted(level for level, count in counts.items() if count >= FEWEST_IN_MEAN)
             rare[name] = sorted({level for person in people for level in levels_of(person, name)} - {*levels[name]})
             # Such a category explains nothing, and would put identifiers into the reference.
-            if name != SITE and len(rare[name]) == len(people) > MOST_UNSHARED_LEVELS:
+            if name != SITE and len(rare[name]) == len({person.name for person in people}) > MOST_UNSHARED_LEVELS:
                 raise InputError(
                     f"The covariate {name} is text that differs for everyone. Leave it out of --covariates."
                 )

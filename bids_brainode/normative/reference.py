@@ -52,6 +52,9 @@ class Members:
     runs: Floats
 
 
+NO_MEMBERS = Members(*np.empty((3, 0, CHECKSUMS)))
+
+
 @dataclass(frozen=True)
 class Reference:
     """What is normal, as learned from the controls of a study."""
@@ -213,7 +216,7 @@ def _restore(stored: dict[str, Any], arrays: Mapping[str, Floats]) -> Reference:
 def _migrate(stored: dict[str, Any], old: dict[str, Floats]) -> tuple[dict[str, Any], dict[str, Floats]]:
     """Rewrite format 1 as format 2. What it did not measure gets zero weight, so its scores stay as they were."""
     arrays = {name: array for name, array in old.items() if ".detector." not in name}
-    arrays |= _flatten("members", Members(*np.empty((3, 0, CHECKSUMS))))
+    arrays |= _flatten("members", NO_MEMBERS)
     for number in range(stored["folds"]):
         was, count = _under(f"fold{number}.detector", old), len(stored["regions"])
         blank, correlation = np.zeros((count, len(DEPARTURES))), was["typical.correlation"]

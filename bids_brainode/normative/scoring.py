@@ -28,7 +28,7 @@ from bids_brainode.normative.calibration import (
     z_score,
 )
 from bids_brainode.normative.covariates import ACQUISITION, SITE, Person, amount_terms, fit_coding, level_of, levels_of
-from bids_brainode.normative.reference import Fold, Members, Reference, checksums, is_among
+from bids_brainode.normative.reference import NO_MEMBERS, Fold, Members, Reference, checksums, is_among
 
 FEWEST_CONTROLS = 3
 # Controls are read several times. This much of them stays in memory.
@@ -93,7 +93,10 @@ class Fit:
         """For another scan of one of the controls."""
         fold, (own,) = self.reference.folds[0], (each for each in self.controls if each.person.name == name)
         fold = replace(fold, controls=fold.controls.without(_recording(self.reference, own.person)))
-        return _calibrated(replace(self.reference, folds=[fold]), [each for each in self.controls if each is not own])
+        return _calibrated(
+            replace(self.reference, folds=[fold], members=NO_MEMBERS),
+            [each for each in self.controls if each is not own],
+        )
 
 
 def fit_reference(

@@ -105,7 +105,7 @@ def analyse_study(
 
     participants = _participants(people, control_label, amounts)
     participants[PERSON_VALUES] = [[getattr(each, name) for name in PERSON_VALUES] for each in scores]
-    participants["notes"] = [" ".join([remark, *each.notes]).strip() or None for each in scores]
+    participants["notes"] = [" ".join([remark, *each.notes]).strip() or np.nan for each in scores]
     regions, networks, hyperedges = (_stacked(people, scores, name) for name in ("regions", "networks", "hyperedges"))
     raw, z = (regions[name].to_numpy().reshape(len(people), -1) for name in ("score", "z"))
     rows = np.array([reference.coding.place(*each, clip=False).row for each in zip(people, amounts, strict=True)])

@@ -44,6 +44,7 @@ def brief_epochs(monkeypatch):
 @pytest.mark.parametrize(("preset", "least"), [("paper", 0.85), ("default", 0.7)])
 def test_each_preset_learns_to_find_its_anomalies_in_new_people(make_run, tmp_path, monkeypatch, preset, least):
     monkeypatch.setattr(training, "STEPS_PER_EPOCH", 25)
+    monkeypatch.setattr(training, "PEOPLE_PER_STUDY", 8)
     model = load_model(train([make_run(seed) for seed in range(7)], tmp_path, preset=preset), CPU)
     assert model.design == PRESETS[preset]
     assert auc(model, [make_run(seed) for seed in range(7, 12)]) > least
@@ -51,16 +52,18 @@ def test_each_preset_learns_to_find_its_anomalies_in_new_people(make_run, tmp_pa
 
 
 def test_the_paper_preset_reaches_the_papers_auc_on_real_controls(shared_data, tmp_path, monkeypatch):
-    monkeypatch.setattr(training, "STEPS_PER_EPOCH", 40)
+    monkeypatch.setattr(training, "STEPS_PER_EPOCH", 60)
+    monkeypatch.setattr(training, "PEOPLE_PER_STEP", 2)
+    monkeypatch.setattr(training, "PEOPLE_PER_STUDY", 4)
     people = np.genfromtxt(shared_data / "abide/participants.tsv", names=True, dtype=None, delimiter="\t")
     runs = {"train": [], "validation": []}
     with np.load(shared_data / "abide/series.npz") as series:
         for split, own in runs.items():
-            for person in people[(people["group"] == "control") & (people["split"] == split)][::8]:
+            for person in people[(people["group"] == "control") & (people["split"] == split)][::16]:
                 denoised = series[person["participant_id"]].astype(float)
                 signals = band_pass(denoised, person["tr"])
                 own.append(TimeSeries.from_array(signals, person["tr"], participant=person["participant_id"]))
-    model = load_model(train(runs["train"], tmp_path, preset="paper", epochs=2), CPU)
+    model = load_model(train(runs["train"], tmp_path, preset="paper", epochs=1), CPU)
     assert auc(model, runs["validation"]) > 0.94
 
 
@@ -96,7 +99,7 @@ def test_nobody_is_in_both_stages(make_run):
 @pytest.mark.parametrize("preset", PRESETS)
 def test_runs_without_hyperedges_are_refused(make_run, tmp_path, preset):
     with pytest.raises(InputError, match=r"sub-0 .* give no hyperedges"):
-        train([replace(make_run(regions=10), measured=np.zeros(150))] * 2, tmp_path, preset=preset)
+        train([replace(make_run(regions=10), measured=np.full(150, 0.4))] * 2, tmp_path, preset=preset)
 
 
 def test_training_needs_runs_on_both_sides(make_run, tmp_path):

@@ -43,8 +43,11 @@ def test_its_reference_gives_the_same_scores_at_both_levels(app, old):
     reference = "--reference", shutil.copytree(old / "output" / "group" / "reference", old / "reference")
     app(old / "series", old / "new", "participant", "--participant-label", "24", *reference)
     for pattern in ("*regions_scores.tsv", "*hyperedges_scores.tsv", "*pooled_scores.tsv"):
-        expected = table(old / "scored", pattern)
-        pd.testing.assert_frame_equal(table(old / "new", pattern)[expected.columns], expected, atol=1e-3)
+        expected, found = table(old / "scored", pattern), table(old / "new", pattern)
+        # Any member can have been a hyperedge's seed, so rounding decides their order.
+        for each in filter(lambda each: "regions" in each, (expected, found)):
+            each["regions"] = [",".join(sorted(names.split(","))) for names in each["regions"]]
+        pd.testing.assert_frame_equal(found[expected.columns], expected, atol=1e-3)
     expected = document(old / "scored", "*pooled_scores.json")["PersonZ"]
     assert document(old / "new", "*pooled_scores.json")["PersonZ"] == pytest.approx(expected, abs=1e-3)
 
