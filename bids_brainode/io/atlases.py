@@ -101,16 +101,16 @@ def label_of(path: Path) -> str:
 def read_atlas(path: Path, in_use: Collection[str] = ()) -> Atlas:
     """Read a label image or a dlabel file. A table beside it names the regions, joined by label value.
 
-    `in_use` are the checksums of the atlases of earlier results. If those only numbered these regions, so does this.
+    `in_use` are the checksums of the atlases of earlier results. If those were made with no table, so is this.
     """
     entities, label = entities_of(path), label_of(path)
     space, cohort = template_of(entities)
     if space in INDIVIDUAL_SPACES or (space is None and "sub" in entities):
         raise InputError(f"{path} is in one person's space. Give an atlas in a template space.")
     if path.name.endswith(".dlabel.nii"):
-        (names, places), networks, space = _read_dlabel(path, label), dict[int, str](), space or "fsLR"
+        (names, described, places), space = _read_dlabel(path, label, in_use), space or "fsLR"
     else:
-        names, networks, places = _read_volume(path, label, in_use)
+        names, described, places = _read_volume(path, label, in_use)
     if len(names) < 2 or not label:
         raise InputError(f"{path} needs a name with letters or digits, and at least 2 regions; it has {len(names)}.")
     return Atlas(
@@ -118,7 +118,7 @@ def read_atlas(path: Path, in_use: Collection[str] = ()) -> Atlas:
         names=_unique(names),
         networks=places.networks,
         coordinates=places.coordinates,
-        checksum=_checksum(path, names, networks),
+        checksum=_checksum(path, names, described),
         space=None if space == "MNI152" else space,
         cohort=cohort,
         path=path,
@@ -149,9 +149,9 @@ def _unique(names: dict[int, str]) -> tuple[str, ...]:
     return tuple(name if uses[name] == 1 else f"{name}_{value}" for value, name in names.items())
 
 
-def _checksum(path: Path, names: dict[int, str], networks: dict[int, str]) -> str:
+def _checksum(path: Path, names: dict[int, str], described: dict[int, str]) -> str:
     """Outputs and references store this, so it must stay the same for an atlas that is read alike."""
-    return fingerprint([checksum(path), _unique(names), sorted(networks.items())])
+    return fingerprint([checksum(path), _unique(names), sorted(described.items())])
 
 
 def _read_volume(path: Path, label: str, in_use: Collection[str]) -> tuple[dict[int, str], dict[int, str], Places]:
@@ -193,8 +193,8 @@ def _sides(region: Integers, signs: Floats) -> list[str | None]:
     return [side_at(value) if abs(value) >= 2 * ONE_SIDED - 1 else None for value in balance]
 
 
-def _read_dlabel(path: Path, label: str) -> tuple[dict[int, str], Places]:
-    """The file names its regions. A table beside it can add their networks and centres."""
+def _read_dlabel(path: Path, label: str, in_use: Collection[str]) -> tuple[dict[int, str], dict[int, str], Places]:
+    """The file names its regions. A table beside it can add their places, which then count in the checksum."""
     maps, grayordinates, data = open_cifti(path)
     if not isinstance(maps, nib.cifti2.LabelAxis) or len(maps) != 1:
         raise InputError(f"{path} must hold exactly one map of labels.")
@@ -205,14 +205,24 @@ def _read_dlabel(path: Path, label: str) -> tuple[dict[int, str], Places]:
     check_limit("regions", len(names), path)
     structures = grayordinates.name[labels > 0].astype(str)
     sides = _sides(region, 1.0 * np.char.endswith(structures, "_RIGHT") - np.char.endswith(structures, "_LEFT"))
-    rows, notes = None, tuple[str, ...]()
+    places = bare = places_of(list(names.values()), sides=sides)
     try:
         if table := find_labels(path, label, None):
-            rows, notes = rows_for(list(names.values()), table), table.notes
+            places = places_of(list(names.values()), rows_for(list(names.values()), table), sides=sides)
+            places = replace(places, notes=(*table.notes, *places.notes))
     except InputError as error:
-        notes = (unused_note(error),)
-    places = places_of(list(names.values()), rows, sides=sides)
-    return names, replace(places, notes=(*notes, *places.notes))
+        places = replace(bare, notes=(unused_note(error), *bare.notes))
+    before, after = (
+        map(str, zip(own.networks, own.hemispheres, own.coordinates.tolist(), strict=True)) for own in (bare, places)
+    )
+    added = {value: new for value, old, new in zip(names, before, after, strict=True) if new != old}
+    if added and _checksum(path, names, {}) in in_use:
+        note = (
+            f"Earlier results or the reference were made without the table beside {path.name}, so it is not used now "
+            "either. To use its networks and coordinates, use a new OUTPUT and reference."
+        )
+        return names, {}, replace(bare, notes=(note, *bare.notes))
+    return names, added, places
 
 
 def default_cache() -> Path:

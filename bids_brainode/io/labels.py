@@ -19,11 +19,14 @@ SHEETS = (".tsv", ".csv")
 TEXT_FORMATS = (*SHEETS, ".txt", ".lut", ".ctab", ".label", ".xml")
 SPREADSHEETS = (".xlsx", ".xls", ".ods")
 INDEX_COLUMNS = ("index", "id", "value", "label_id", "roi_id", "roi_label", "number")
-NAME_COLUMNS = ("name", "label", "region", "label_name", "region_name", "roi_name", "roi")
+# These are the index where there is no other and they hold only whole numbers.
+LIKELY_INDEX_COLUMNS = ("label", "roi", "no", "no.", "nr", "num", "idx", "code", "key", "parcel", "region")
+NAME_COLUMNS = ("name", "label", "region", "label_name", "region_name", "roi_name", "roi", "structure")
 NETWORK_COLUMNS = ("network", "network_label", "community_yeo")
-BACKGROUND = re.compile(
-    r"(.*[\W_])?(background|unknown|medial[\W_]?wall)([\W_].*)?|\?+|none|bg|unlabell?ed|clear label|outside", re.I
-)
+_NOTHING = r"background|unknown|medial[\W_]?wall|none|bg|unlabell?ed|clear label|outside"
+_BESIDE = r"[lr]h?|left|right|ctx|cortex|wm|\d+networks|freesurfer|defined|label|0"
+# As in ctx-lh-unknown or Background+FreeSurfer_Defined_Medial_Wall. Any other word makes it a region's name.
+BACKGROUND = re.compile(rf"(({_BESIDE})[\W_]+)*(\?+|({_NOTHING})([\W_]+({_BESIDE}|{_NOTHING}))*)( ?\(.*)?", re.I)
 # What the name of an image, or of a lookup file, adds to the name of its atlas.
 _ADDED_WORDS = re.compile(
     r"(fsl)?mni\w*|icbm\w*|\d+(p\d+)?mm|dseg|resampled|maxprob|thr\d+|(color)?lut|labels?|(node)?names|info|lookup|nii"
@@ -198,32 +201,45 @@ def _from_text(path: Path) -> dict[int, tuple[str, Row]]:
     text = path.read_text(encoding="utf-8-sig")
     lines = {number: line.strip() for number, line in enumerate(text.splitlines(), 1)}
     lines = {number: line for number, line in lines.items() if line.strip(",;") and not line.startswith("#")}
-    cells = [cell.strip(' "') for line in list(lines.values())[:20] for cell in re.split("[\t,;]", line)]
+    top = [[cell.strip(' "') for cell in re.split("[\t,;]", line)] for line in list(lines.values())[:20]]
+    cells = [cell for row in top if not _NUMBER.fullmatch(row[0]) for cell in row]
     plain = {column_name(cell): column_name(HASH.sub("", cell)) for cell in cells}
-    key = next((cell for wanted in INDEX_COLUMNS for cell, name in plain.items() if name == wanted), None)
-    if key is None:
-        return _from_lookup(path, lines)
-    entries = {}
-    for line, row in read_sheet(path, [key]).rows.items():
-        named = {plain.get(column, column): cell for column, cell in row.items()}
-        name = next((named[column] for column in NAME_COLUMNS if column in named), "")
-        entries[line] = row.get(key, ""), named | ({"name": name} if name else {})
-    return entries
+    for key in (cell for wanted in INDEX_COLUMNS + LIKELY_INDEX_COLUMNS for cell in plain if plain[cell] == wanted):
+        sheet = read_sheet(path, [key])
+        indices = {line: row.pop(key, "") for line, row in sheet.rows.items()}
+        named = any(plain.get(column) in NAME_COLUMNS for column in sheet.columns if column != key)
+        if plain[key] in INDEX_COLUMNS or (named and all(map(_NUMBER.fullmatch, indices.values()))):
+            return {
+                line: (indices[line], _named({plain.get(column, column): cell for column, cell in row.items()}))
+                for line, row in sheet.rows.items()
+            }
+    return _from_lookup(path, lines)
+
+
+def _named(row: Row) -> Row:
+    column = next((name for name in NAME_COLUMNS if name in row), None)
+    return row | {"name": row[column]} if column else row
+
+
+def _words(line: str, path: Path) -> list[str]:
+    """Between tabs a name may hold spaces, unless spaces separate the colours too."""
+    tabbed = re.match(r"\d+ *\t", line) and not re.search(r"[\d.]+( +[\d.]+){2}", line)
+    separator = "[,;\t]" if path.suffix.casefold() == ".csv" else "\t" if tabbed else r"\s"
+    return [word.strip('" ') for word in re.findall(rf'"[^"]*"|(?:(?!{separator}).)+', line)]
 
 
 def _from_lookup(path: Path, lines: dict[int, str]) -> dict[int, tuple[str, Row]]:
     """Lines of a value and a name, with colours before or after it; Workbench's pairs of lines; or names alone."""
-    separator = "[,;\t]" if path.suffix.casefold() == ".csv" else r"\s"
-    words = {
-        number: [word.strip('" ') for word in re.findall(rf'"[^"]*"|(?:(?!{separator}).)+', line)]
-        for number, line in lines.items()
-    }
+    words = {number: _words(line, path) for number, line in lines.items()}
     rows = list(words.values())
     if len(rows) > 1 and all(len(row) == 5 and all(map(_NUMBER.fullmatch, row)) for row in rows[1::2]):
         pairs = zip(list(lines.items())[::2], rows[1::2], strict=True)
         return {number: (colours[0], {"name": name}) for (number, name), colours in pairs}
-    if rows and column_name(rows[0][0]) in INDEX_COLUMNS + NAME_COLUMNS:
+    header = [column_name(word) for word in rows[0]] if rows else [""]
+    if header[0] in INDEX_COLUMNS + LIKELY_INDEX_COLUMNS + NAME_COLUMNS:
         del words[next(iter(words))], rows[0]
+        if set(header[1:]) & set(NAME_COLUMNS) and all(len(row) == len(header) for row in rows):
+            return {n: (row[0], _named(dict(zip(header[1:], row[1:], strict=True)))) for n, row in words.items()}
     if rows and all(len(row) == 1 and not _NUMBER.fullmatch(row[0]) for row in rows):
         start = 0 if BACKGROUND.fullmatch(rows[0][0]) else 1
         return {number: (str(value), {"name": row[0]}) for value, (number, row) in enumerate(words.items(), start)}
@@ -233,7 +249,12 @@ def _from_lookup(path: Path, lines: dict[int, str]) -> dict[int, tuple[str, Row]
         )
     before = min(len(list(takewhile(_NUMBER.fullmatch, row))) for row in rows)
     after = min(len(list(takewhile(_NUMBER.fullmatch, reversed(row)))) for row in rows)
-    return {number: (row[0], {"name": " ".join(row[before : len(row) - after])}) for number, row in words.items()}
+    names, longer = ([" ".join(row[before : len(row) - end]) for row in rows] for end in (after, after - 1))
+    # A number that tells names apart, as in Area 17, is part of them. Among colours, only a space can join it on.
+    joined = after == 1 or (after in (4, 5) and "\t" not in "".join(lines.values()))
+    if joined and len(set(longer)) > len(set(names)) * (1 if after == 1 else 2):
+        names = longer
+    return {number: (row[0], {"name": name}) for (number, row), name in zip(words.items(), names, strict=True)}
 
 
 def _from_xml(path: Path) -> dict[int, tuple[str, Row]]:

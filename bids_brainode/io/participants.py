@@ -3,6 +3,7 @@
 import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -72,12 +73,12 @@ class Participants:
         self._sheet = read_sheet(self.path, ID_COLUMNS) if self.path else None
         self._rows = list(_rows(self._sheet, ID_COLUMNS, "sub")) if self._sheet else []
         self.columns = [name for name in (self._sheet.columns if self._sheet else ()) if name not in ID_COLUMNS]
-        self.sources = self._recognise(self._rows, self.path) if self.path else {}
+        self._dictionary: dict[str, Any] | None = None
+        self.sources = self._recognise(self._rows, self.path, self._controls(self.path)) if self.path else {}
         self._positions: dict[str | None, list[int]] = defaultdict(list)
         for position, (_, row) in enumerate(self._rows):
             self._positions[_session_of(row)].append(position)
         self._matchers: dict[tuple[str | None, ...], Matcher] = {}
-        self._dictionary: dict[str, Any] | None = None
 
     def rows_of(self, visits: Iterable[Visit]) -> dict[Visit, Row]:
         """The row of each visit that the table lists."""
@@ -160,11 +161,20 @@ class Participants:
     def _column(self, name: str) -> list[Cell]:
         return [row[name] for _, row in self._rows if name in row]
 
-    def _recognise(self, rows: Sequence[tuple[str, Row]], path: Path) -> dict[str, str]:
+    def _controls(self, path: Path) -> list[Row]:
+        """Empty if they are in doubt, which `groups` reports to the jobs that need them."""
+        rows, options = [row for _, row in self._rows], self._settings
+        with suppress(InputError):
+            found = find_grouping(rows, options.group_column, options.control_label, self._levels, path)
+            if found.column and found.control:
+                return [r for r in rows if found.column in r and r[found.column].category == level_key(found.control)]
+        return []
+
+    def _recognise(self, rows: Sequence[tuple[str, Row]], path: Path, controls: Sequence[Row] = ()) -> dict[str, str]:
         """Put the site, age and sex into `rows` under those names, and return the columns that they came from."""
         sources = {}
         for role in COVARIATE_NAMES:
-            column, rival = covariate_column(role, [row for _, row in rows], self._named)
+            column, rival = covariate_column(role, [row for _, row in rows], self._named, controls)
             if rival and role in self._wanted:
                 raise UsageError(
                     f"{path}: {column} and {rival} could each be the {role}, and they differ. "

@@ -26,12 +26,16 @@ from bids_brainode.signal.confounds import Confounds
 from bids_brainode.signal.denoising import mean_displacement
 from bids_brainode.timeseries import Quality, TimeSeries, region_table, share_present
 
+# FD with a side or a number is a region: the fascia dentata, or von Economo's area.
 NUISANCE = re.compile(
-    r"((trans|rot)_?[xyz]|global(_?signal)?|gs|csf(_wm)?|wm|white_?matter|(mean_)?fd|framewise_?displacement|rmsd"
-    r"|(std_?)?dvars|[atcwe]_?comp_?cor_?\d*|cosine_?\d+|(motion|non_steady_state)_outlier_?\d*|aroma_motion_?\d+"
+    r"((trans|rot)_?[xyz]|roll|pitch|yaw|(motion|rp)_?\d+"
+    r"|(mean_?)?(global(_?signal)?|gsr?|csf|wm|gm|(white|gr[ae]y)_?matter)(_(csf|wm|mean|signal))?"
+    r"|(mean_?)?(fd|framewise_?displacement)(_(?!([lr]h?|left|right|\d+)$).+)?|rmsd|(\w*std_?)?dvars"
+    r"|[atcwe]_?comp_?cor_?\d*|cosine_?\d+|(motion|non_?steady_?state)_?outlier_?\d*|aroma_motion_?\d+"
     r"|intercept|constant|(linear_)?trend|drift_?\d*)(_derivative1)?(_power2)?"
 )
-TIME = re.compile(r"(times?(tamp)?|onset|seconds?|secs?)([\W_].*)?")
+TIME = re.compile(r"(times?(tamp)?|onset|seconds|secs)([\W_].*)?|(second|sec)(_?\(.*)?")
+COUNT = re.compile(r"(?<![a-z])(point|index|idx|step|frame|vol|volume|sample|tr|number)s?(?![a-z])")
 BOOKKEEPING = re.compile(
     r"index|unnamed:?_?\d*|(volume|frame|scan|sample|timepoint|row|run|session|subject|participant)(_(id|index|number))?"
     r"|tr|censor(ed)?|outliers?|scrub(bed)?|(sample_|t)mask"
@@ -49,11 +53,11 @@ EMPTY_BELOW = 0.001
 
 @dataclass(frozen=True)
 class Columns:
-    """`clocks` hold each row's time or number. `dropped` names every column that is no region."""
+    """`clocks` hold each row's time or number. `notes` name every column that is no region, or in doubt."""
 
     regions: pd.DataFrame
     clocks: pd.DataFrame
-    dropped: list[str]
+    notes: list[str]
 
 
 def read_columns(path: Path) -> Columns:
@@ -62,10 +66,13 @@ def read_columns(path: Path) -> Columns:
         raise InputError(f"{path} starts with numbers. Its first row must name the regions.")
     # In a censored row, even the time can be 0.
     filled = table[table.fillna(0).ne(0).any(axis=1)]
-    clocks, dropped = [], []
+    confounds = [name for name in table if NUISANCE.fullmatch(column_name(name))]
+    clocks, dropped, notes = [], [], []
+    if [column_name(name) for name in confounds] == ["wm"]:
+        notes.append(f"The column {confounds.pop()} counts as a region. If it is white matter, name it white_matter.")
     for name, values in zip(table, filled.to_numpy().T, strict=True):
         plain, values = column_name(name), values[~np.isnan(values)]
-        if NUISANCE.fullmatch(plain) or BACKGROUND.fullmatch(name):
+        if name in confounds or BACKGROUND.fullmatch(name):
             dropped.append(name)
             continue
         steps, named = np.diff(values), bool(TIME.fullmatch(plain) or BOOKKEEPING.fullmatch(plain))
@@ -82,7 +89,8 @@ def read_columns(path: Path) -> Columns:
     check_limit("regions", table.shape[1] - len(dropped), path)
     if len(dropped) == table.shape[1]:
         raise InputError(f"{path} has no column with a region's signal.")
-    return Columns(table.drop(columns=dropped), filled[clocks].reindex(table.index), dropped)
+    notes += [f"These columns are no regions, and were left out: {', '.join(dropped)}."] * bool(dropped)
+    return Columns(table.drop(columns=dropped), filled[clocks].reindex(table.index), notes)
 
 
 def volume_numbers(clocks: pd.DataFrame, tr: float, path: Path) -> Integers | None:
@@ -96,8 +104,9 @@ def volume_numbers(clocks: pd.DataFrame, tr: float, path: Path) -> Integers | No
 
 def _count(name: str, clock: Floats, tr: float, path: Path) -> Integers:
     rows = np.flatnonzero(~np.isnan(clock))
-    # Seconds, milliseconds, minutes, or volumes for a column that is not called a time.
-    for unit in (tr, 1000 * tr, tr / 60, *([] if TIME.fullmatch(column_name(name)) else [1])):
+    is_time = TIME.fullmatch(plain := column_name(name)) and not COUNT.search(plain)
+    # Seconds, milliseconds, minutes or volumes. A time that rises by 1 may mean that the sidecar's TR is wrong.
+    for unit in (tr, 1000 * tr, tr / 60, *([] if is_time else [1])):
         elapsed = (clock[rows] - clock[rows[0]]) / unit
         skipped = np.diff(elapsed.round()) - np.diff(rows)
         if (np.abs(elapsed - elapsed.round()) < 0.2).all() and skipped.min() == 0:
@@ -105,7 +114,8 @@ def _count(name: str, clock: Floats, tr: float, path: Path) -> Integers:
             return np.arange(len(clock)) + np.bincount(rows[1:], skipped, len(clock)).cumsum().astype(int)
     raise InputError(
         f"The column {name} of {path} is a time or an index, but does not advance by whole volumes of {tr:g} s. "
-        "Correct it or the TR in the sidecar; or remove it, and write each missing volume as a row of n/a."
+        "Correct it or the TR in the sidecar; name it volume if it counts volumes; or remove it, and write each "
+        "missing volume as a row of n/a."
     )
 
 
@@ -168,8 +178,7 @@ def read_confounds(path: Path, volumes: int) -> Confounds:
 def read_series(dataset: Dataset, run: Run, path: Path) -> TimeSeries:
     columns, metadata = read_columns(path), read_metadata(dataset.root, run, path)
     table, outliers = _without_stand_ins(columns.regions), find_table(run, "outliers")
-    notes = [f"These columns are no regions, and were left out: {', '.join(columns.dropped)}."] * bool(columns.dropped)
-    numbers = None
+    notes, numbers = list(columns.notes), None
     if columns.clocks.shape[1] and "VolumeTiming" not in metadata:
         numbers = volume_numbers(columns.clocks, read_timing(metadata, len(table), path).tr, path)
     if outliers:

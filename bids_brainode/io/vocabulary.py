@@ -22,7 +22,7 @@ COVARIATE_NAMES = {
         "site",
         f"{_WHERE}(site|center|centre|institution|hospital){_TAG}",
         f"{_WHERE}scanner{_TAG}",
-        f"{_WHERE}(scanner(model|type)|location)",
+        f"{_WHERE}scanner(model|type)",
     ),
     "age": (
         f"{_WHOSE}(interview|scan|mri|chronological|baseline|exact)?age({_AGE_WORDS})*({_UNITS})?({_AGE_WORDS})*|alter|edad",
@@ -40,18 +40,25 @@ GROUP_NAMES = (
     "|gruppe|groupe|grupo|diagnose"
 )
 # These often hold the groups, but as often something else.
-DOUBTFUL_NAMES = "cohort|condition|status|type|class|label|category|population|phenotype|disease|disorder|pathology"
+DOUBTFUL_NAMES = "cohort|condition|status|type|class|label|category|population|phenotype|clinical"
+# These three are sought anywhere in a name.
+ILLNESS_WORDS = "diagnos|(^|_)dx|disease|illness|disorder|patholog|patients?_?(type|status|class|cat|kind|or_|vs|$)"
+OTHER_TOPICS = (
+    "(^|_)(age|state|race|hand)|sex|gender|ethnic|blood|educat|income|country|nation|province|origin|language|site"
+    "|rater|operator|examiner|experimenter|initials"
+)
+FAMILY_HISTORY = "fam.*(hist|hx)|(^|_)fh|mother|father|[mp]aternal"
 _CONTROL = (
     "healthy|controls?|ctrls?|ctl|ctr|cntrl|cont?|hcs?|hv|tdc?|tc|nc|cn|nt|typical(ly)?|neurotypicals?|normals?"
     "|unimpaired|comparisons?|nondemented|no(known)?(diagnosis|disorder|dx)|none|kontrollen?|gesund"
 )
 _FILLER = "cognitively|developing|developed|development|matched|volunteers?|subjects?|participants?|group|adults?"
 CONTROL_LABELS = f"({_FILLER})*({_CONTROL})({_CONTROL}|{_FILLER}|child|children|individuals?)*"
-# In a column of any other name, these are as likely to be about eyesight or medication. CN and NC are places too.
-EVERYDAY_LABELS, PLACE_NAMES = "normal|none|typical", "country|^state|nation|province|origin|language|site"
+# In a column of any other name, these are as likely to be about eyesight or medication.
+EVERYDAY_LABELS = "normal|none|typical"
 PATIENT_LABELS = (
     "patients?|pat|cases?|asd|autis(m|tic)|adhd.*|schizo.*|scz|schz|sz|psychosis|bipolar|mdd|depress(ed|ion)|depr"
-    "|[el]?mci|dementia|alzheimers?.*|parkinsons?.*|epilepsy|stroke|tbi|ptsd|ocd|tumou?r"
+    "|[el]?mci|dementia|alzheimers?.*|parkinsons?.*|epilepsy|stroke|tbi|ptsd|ocd|tumou?r|pd|ad|ms|als"
 )
 NO_GROUPS = "--group-column none if everyone is to make up the norm"
 
@@ -76,17 +83,21 @@ def per_year(column: str) -> float:
     return next((count for names, count in PER_YEAR.items() if re.search(unit.format(names), column)), 1)
 
 
-def covariate_column(role: str, rows: Sequence[Row], named: Collection[str]) -> tuple[str | None, str | None]:
-    """The column of the site, age or sex, and any that fits as well but differs. One that is `named` has no rival."""
-    columns = _columns(rows)
+def covariate_column(
+    role: str, rows: Sequence[Row], named: Collection[str], controls: Sequence[Row]
+) -> tuple[str | None, str | None]:
+    """The column of the site, age or sex, and any that fits as well but differs.
+
+    One that is `named`, or called just `role`, has no rival. Any other that most `controls` lack is about the illness.
+    """
+    sure, columns = (*named, role), _columns(rows)
     for pattern in COVARIATE_NAMES[role]:
         fitting = [name for name in columns if _fits(pattern, name)]
-        fitting = [name for name in fitting if name in named] or fitting
-        if not fitting:
-            continue
-        first, *others = sorted(fitting, key=lambda name: (name != role, -sum(name in row for row in rows)))
-        rivals = (name for name in others if first not in named and not _agree(role, rows, first, name))
-        return first, next(rivals, None)
+        fitting = [n for n in fitting if n in sure or 2 * sum(n in row for row in controls) >= len(controls)]
+        if fitting := [name for name in fitting if name in named] or fitting:
+            first, *others = sorted(fitting, key=lambda name: (name != role, -sum(name in row for row in rows)))
+            rivals = (name for name in others if first not in sure and not _agree(role, rows, first, name))
+            return first, next(rivals, None)
     return None, None
 
 
@@ -97,18 +108,21 @@ def find_grouping(rows: Sequence[Row], column: str | None, control: str | None, 
         if name != "none" and name not in _columns(rows):
             raise UsageError(f"--group-column {column} has no values. {path} has: {', '.join(_columns(rows))}.")
         return Grouping() if name == "none" else _grouping(rows, name, control, levels)
-    found = [_grouping(rows, name, control, levels) for name in _columns(rows) if _fits(GROUP_NAMES, name)]
-    found.sort(key=lambda each: (each.control is None, len(each.labels) < 2, each.column != "group"))
-    best = found[0] if found else Grouping()
-    for other in found[1:]:
-        if not _same_controls(rows, best, other):
+    names = [name for name in _columns(rows) if _fits(GROUP_NAMES, name)]
+    best = _grouping(rows, "group", control, levels) if "group" in names else Grouping()
+    if best.control is None or len(best.labels) < 2:
+        found = [_grouping(rows, name, control, levels) for name in names]
+        best = min(found, key=lambda one: (not one.control, len(one.labels) < 2, one.column != "group"), default=best)
+    for name in names:
+        if name != best.column and _cuts_across(rows, best, name, levels):
             raise UsageError(
-                f"{path}: {best.column} and {other.column} could each hold the groups, and they disagree about who "
+                f"{path}: {best.column} and {name} could each hold the groups, and they disagree about who "
                 "is a control. Name the right one with --group-column."
             )
-    for name in _columns(rows) if len(best.labels) < 2 else ():
-        labels = _labels(rows, name)
-        if name not in [each.column for each in found] and _may_hold_patients(name, labels):
+    if len(best.labels) > 1 or best.control or any(_fits(PATIENT_LABELS, label) for label in best.labels):
+        return best
+    for name in _columns(rows):
+        if name not in names and _may_hold_patients(name, labels := _labels(rows, name)):
             raise UsageError(
                 f"{path}: the column {name} ({listed(labels)}) may tell patients from controls. "
                 f"Give --group-column {name!r} if it does, or {NO_GROUPS}."
@@ -146,33 +160,43 @@ def _is_control(label: str, column: str, levels: Levels) -> bool:
     return _fits(CONTROL_LABELS, label) and bool(not meaning or re.search(rf"\b({_CONTROL})\b", meaning))
 
 
-def _same_controls(rows: Sequence[Row], best: Grouping, other: Grouping) -> bool:
-    """A second column may tell kinds of patient apart, but must not cut across the line between them and controls."""
+def _cuts_across(rows: Sequence[Row], best: Grouping, column: str, levels: Levels) -> bool:
+    """Whether `column` makes patients of controls. A plain `group` is trusted further: a control may have migraine."""
     if best.control is None:
-        return True
+        return False
     controls, patients = set[str](), set[str]()
     for row in rows:
-        if best.column in row and other.column in row:
+        if best.column in row and column in row:
             side = controls if row[best.column].category == level_key(best.control) else patients
-            side.add(row[other.column].category)
-    if other.control is not None:
-        return controls <= {level_key(other.control)} and level_key(other.control) not in patients
-    if len(controls) == 1 and controls == patients:
+            side.add(row[column].category)
+    healthy = {label for label in controls | patients if _is_control(label, column, levels)}
+    others = controls - healthy
+    if len(others) == 1 and others == controls == patients:
+        return False
+    if any(_fits(PATIENT_LABELS, label) for label in others):
         return True
-    return len(controls) < 2 and not controls & patients and not any(_fits(PATIENT_LABELS, name) for name in controls)
+    if best.column == "group":
+        return bool(others & patients and (healthy or (len(controls) > 1 and re.search("dx|diag", column))))
+    return bool(controls & patients or (others if healthy else len(controls) > 1))
 
 
 def _may_hold_patients(column: str, labels: Sequence[str]) -> bool:
-    if any(_fits(PATIENT_LABELS, label) for label in labels):
-        return True
-    if len(labels) < 2 or (re.search(PLACE_NAMES, column) and all(len(label) == 2 for label in labels)):
+    if re.search(FAMILY_HISTORY, column):
         return False
-    if _fits(DOUBTFUL_NAMES, column) or re.search("diagnos|(^|_)dx", column):
-        return True
+    unrelated = re.search(OTHER_TOPICS, column)
+    ill = [label for label in labels if _fits(PATIENT_LABELS, label)]
+    well = [label for label in labels if _fits(CONTROL_LABELS, label) and not _fits(EVERYDAY_LABELS, label)]
+    # Two letters are as often initials or a place, unless they are the commonest codes or both sides have one.
+    for label in ill + well * (len(labels) > 1):
+        if len(label) > 2 or (not unrelated and ((ill and well) or _fits("hc|td|sz", label))):
+            return True
     yes_or_no = all(_fits("[0-2]|yes|no|y|n|true|false", level_key(label)) for label in labels)
-    if yes_or_no and _fits(f"(is|has)?({PATIENT_LABELS}|controls?|healthy|hc)(status|group)?", column):
-        return True
-    return any(_fits(CONTROL_LABELS, label) and not _fits(EVERYDAY_LABELS, label) for label in labels)
+    return len(labels) > 1 and bool(
+        _fits(DOUBTFUL_NAMES, column)
+        or re.search(ILLNESS_WORDS, column)
+        or (re.search("group|grp", column) and not unrelated)
+        or (yes_or_no and _fits(f"(is|has)?({PATIENT_LABELS}|controls?|healthy|hc)(status)?", column))
+    )
 
 
 def _agree(role: str, rows: Sequence[Row], first: str, second: str) -> bool:

@@ -17,7 +17,7 @@ from bids_brainode.io.names import entities_of, group_file, scan_of, stem_of, wi
 from bids_brainode.io.places import series_places
 from bids_brainode.io.records import read_record, record_paths
 from bids_brainode.io.runs import Run, image_runs, is_image, select_files, series_labels, series_runs
-from bids_brainode.io.series import read_columns
+from bids_brainode.io.series import Columns, read_columns
 from bids_brainode.io.tables import read_table
 from bids_brainode.messages import logger
 from bids_brainode.settings import DEFAULT_ATLAS, DENOISING, Settings, option
@@ -46,9 +46,6 @@ def select(settings: Settings) -> Selection:
         _warn_of_lost_images(dataset, files, settings)
         atlases = _load_atlases(settings)
         runs = image_runs(selected, files, atlases)
-        for place, atlas in enumerate(atlases):
-            if atlas.is_cifti and _stay_unplaced(atlas.label, atlas.coordinates, runs, settings):
-                atlases[place] = replace(atlas, coordinates=np.full_like(atlas.coordinates, np.nan))
         return Selection(settings, dataset, runs, {atlas.label: atlas for atlas in atlases})
     defaults = {name: getattr(Settings, name) for name in DENOISING}
     if idle := [option(name) for name, default in defaults.items() if getattr(settings, name) != default]:
@@ -140,14 +137,16 @@ def _warn_of_lost_images(dataset: Dataset, files: list[Path], settings: Settings
 
 
 def _region_names(runs: list[Run]) -> dict[str, list[str]]:
-    columns: dict[str, list[str]] = {}
-    for run in runs:
-        for label, path in run.data.items():
-            try:
-                columns[label] = columns.get(label) or list(read_columns(path).regions)
-            except InputError:
-                continue  # That run fails by itself, with this message.
-    return columns
+    """Each atlas's regions. One file of each header is read, to warn once of the columns that are left out."""
+    read: dict[tuple[str, bytes], Columns] = {}
+    for label, path in (item for run in runs for item in run.data.items()):
+        # A run that cannot be read fails by itself, with the cause.
+        with suppress(InputError, OSError), path.open("rb") as stream:
+            if (kind := (label, stream.readline(2**20))) not in read:
+                read[kind] = read_columns(path)
+    for note in dict.fromkeys(note for columns in read.values() for note in columns.notes):
+        logger.warning("%s", note)
+    return {label: list(columns.regions) for (label, _), columns in reversed(read.items())}
 
 
 def _series_atlases(columns: dict[str, list[str]], settings: Settings) -> dict[str, Atlas]:

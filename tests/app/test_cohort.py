@@ -5,12 +5,11 @@ import json
 import numpy as np
 import pandas as pd
 import pytest
-from bids_brainode.normative.design import Design
-from bids_brainode.normative.groups import contrast_groups
 
 from bids_brainode.errors import InputError, UsageError
 from bids_brainode.io.records import Record
-from bids_brainode.normative.covariates import Person
+from bids_brainode.normative.contrasts import contrast_groups
+from bids_brainode.normative.covariates import Coding, Person
 from bids_brainode.settings import Settings
 from bids_brainode.workflows.cohort import assemble
 from tests.studies import add_series, document, made_up_series, table
@@ -70,7 +69,8 @@ def test_the_usual_names_are_recognised(cohort, headers, control):
         ({"kind": two("A", "patient")}, "--group-column none", {"group_column": "none"}, None),
         ({"is_patient": two(0, 1)}, "--group-column", {"group_column": "is_patient", "control_label": "0"}, "0"),
         ({"diagnosis": two("n/a", "SZ")}, "some people have none", {"group_column": "none"}, None),
-        ({"group": GROUPS, "age": AGES, "scan_age": AGES[::-1]}, "--covariates", {"covariates": ("age",)}, "control"),
+        ({"group": GROUPS, "dx": ["HC", "WS"] * 3}, "--group-column", {"group_column": "dx"}, "HC"),
+        ({"mri_age": AGES, "scan_age": AGES[::-1]}, "--covariates", {"covariates": ("scan_age",)}, None),
     ],
 )
 def test_what_is_in_doubt_stops_and_the_named_option_settles_it(cohort, columns, named, remedy, control):
@@ -78,6 +78,41 @@ def test_what_is_in_doubt_stops_and_the_named_option_settles_it(cohort, columns,
         cohort(columns)
     found = cohort(columns, **remedy)
     assert found.control_label == control and len(found.scored) == 6
+
+
+@pytest.mark.parametrize(
+    "column",
+    [
+        "group_assignment CO PD",
+        "exp_group 0 1",
+        "Group1 1 2",
+        "patient_type C P",
+        "PD 0 1",
+        "illness no yes",
+        "x TD WS",
+    ],
+)
+def test_a_likely_group_column_is_not_passed_over(cohort, column):
+    name, *labels = column.split()
+    with pytest.raises(UsageError, match=f"--group-column '{name.lower()}'"):
+        cohort({"age": AGES, name: two(*labels)})
+
+
+@pytest.mark.parametrize(
+    ("groups", "others"),
+    [
+        (GROUPS, {"location": two(None, "left frontal"), "hospital": two(None, "UCLH")}),
+        (GROUPS, {"age_at_baseline": [age - 2 for age in AGES]}),
+        (GROUPS, {"diagnosis": ["none", "healthy", "none", "migraine", "SZ", "none"], "study_group": list("AB") * 3}),
+        (["control"] * 6, {"exp_group": two(0, 1)}),
+        (None, {"rater": two("TD", "AD"), "seen_by": two("JB", "TC"), "degree": two("BS", "MS")}),
+        (None, {"age_group": two("young", "old"), "patient_id": AGES, "family_history": two("none", "depression")}),
+    ],
+)
+def test_plain_columns_need_no_option_whatever_lies_beside_them(cohort, groups, others):
+    found = cohort({"group": groups, "age": AGES} | others)
+    assert found.covariates == ["age"] and len(found.scored) == 6
+    assert found.as_table()[["group", "age"]].T.to_numpy().tolist() == [groups or ["all"] * 6, AGES]
 
 
 def test_columns_that_agree_or_are_about_something_else_stop_nothing(cohort):
@@ -154,10 +189,10 @@ def test_a_reference_of_format_1_knows_the_tables_spelling():
     levels = {"sex": ["f", "m"], "site": ["1.1", "um_1"]}
     first, second = ({"sex": "Male", "site": "UM_1"}, {"sex": "F", "site": "1.10"})
     first, second = (Person("sub-1", "", covariates, list) for covariates in (first, second))
-    assert Design([], {}, levels).covariate_terms(first) == [0, 1, 0, 1]
-    assert Design([], {}, levels).covariate_terms(second) == [1, 0, 1, 0]
+    assert Coding([], {}, levels).covariate_terms(first) == [0, 1, 0, 1]
+    assert Coding([], {}, levels).covariate_terms(second) == [1, 0, 1, 0]
     with pytest.raises(InputError, match=r"site '1\.10'"):
-        Design([], {}, levels, spelled=True).covariate_terms(second)
+        Coding([], {}, levels, spelled=True).covariate_terms(second)
 
 
 def test_a_reference_with_acquisitions_gives_the_group_levels_z(app, tmp_path):

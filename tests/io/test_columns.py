@@ -8,6 +8,7 @@ from bids_brainode.errors import InputError
 from bids_brainode.io.dataset import open_dataset
 from bids_brainode.io.runs import Run
 from bids_brainode.io.series import read_series
+from bids_brainode.workflows.selection import _region_names
 from tests.studies import NAMES, TR, VOLUMES, add_series, describe, made_up_series
 
 ROWS = np.arange(VOLUMES)
@@ -23,7 +24,8 @@ def read(tmp_path):
         table.to_csv(path, sep="\t", na_rep="n/a", **({"index": False} | options))
         for suffix, other in (beside or {}).items():
             other.to_csv(path.with_name(f"sub-01_task-rest_{suffix}.tsv"), sep="\t", index=False)
-        return read_series(open_dataset(tmp_path), Run({"Toy": path}, tuple(path.parent.iterdir())), path).table
+        series = read_series(open_dataset(tmp_path), Run({"Toy": path}, tuple(path.parent.iterdir())), path)
+        return pd.DataFrame(series.values, columns=list(series.names))
 
     return run
 
@@ -35,7 +37,15 @@ def assert_restored(table, deleted):
 @pytest.mark.parametrize("deleted", [[], DELETED])
 @pytest.mark.parametrize(
     ("place", "name", "clock"),
-    [(0, "time", TR * ROWS + 1), (24, "Zeit", 1000 * TR * ROWS), (7, "n", ROWS + 1), (3, "min", (ROWS / 30).round(3))],
+    [
+        (0, "time", TR * ROWS + 1),
+        (24, "Zeit", 1000 * TR * ROWS),
+        (7, "n", ROWS + 1),
+        (3, "min", (ROWS / 30).round(3)),
+        (0, "Time point", ROWS + 1),
+        (0, "time_index", ROWS),
+        (0, "Time (TRs)", ROWS),
+    ],
 )
 def test_a_clock_in_any_place_restores_the_gaps(read, place, name, clock, deleted):
     table = WHOLE.copy()
@@ -55,9 +65,30 @@ def test_unnamed_row_numbers_restore_the_gaps(read, header):
     assert_restored(read(WHOLE.drop(DELETED).rename(index=str), index=True, **header), DELETED)
 
 
-@pytest.mark.parametrize("name", ["Background", "???", "global_signal", "trans_x_power2", "FramewiseDisplacement"])
-def test_background_and_confounds_are_left_out(read, name):
-    assert_restored(read(WHOLE.assign(**{name: made_up_series(1)[:, 0], "run": 1})), [])
+@pytest.mark.parametrize(
+    "names",
+    [
+        "Background,???,ctx-lh-unknown,Medial_wall_R,Background+FreeSurfer_Defined_Medial_Wall",
+        "global_signal,trans_x_power2,FramewiseDisplacement,FD_power,MeanGM,stdDVARS,pitch",
+        "WM,CSF",
+    ],
+)
+def test_background_and_confounds_are_left_out(read, names):
+    others = dict(zip(names.split(","), made_up_series(1).T, strict=False))
+    assert_restored(read(WHOLE.assign(**others, run=1)), [])
+
+
+def test_regions_whose_names_only_resemble_those_are_kept(read):
+    names = ["WM", "Unknown_12", "L_Medial_Wall_SMA", "Second somatosensory", "FD_L", *NAMES[5:]]
+    assert list(read(WHOLE.set_axis(names, axis=1))) == names
+
+
+def test_a_job_warns_once_of_the_columns_that_any_run_loses(tmp_path, caplog):
+    paths = [tmp_path / f"{number}.tsv" for number in range(3)]
+    for path, table in zip(paths, [WHOLE, *[WHOLE.assign(csf=made_up_series(1)[:, 0])] * 2], strict=True):
+        table.to_csv(path, sep="\t", index=False)
+    assert _region_names([Run({"Toy": path}, ()) for path in paths]) == {"Toy": list(NAMES)}
+    assert caplog.messages == ["These columns are no regions, and were left out: csf."]
 
 
 @pytest.mark.parametrize(
@@ -67,6 +98,11 @@ def test_background_and_confounds_are_left_out(read, name):
 def test_other_columns_that_are_no_signal_are_refused(read, name, values):
     with pytest.raises(InputError, match=f"The column {name} "):
         read(WHOLE.assign(**{name: values * 1.0}))
+
+
+def test_a_time_that_contradicts_the_tr_is_refused(read):
+    with pytest.raises(InputError, match="name it volume if it counts volumes"):
+        read(WHOLE.assign(time=ROWS))
 
 
 def test_a_region_that_is_next_to_zero_is_empty(read):

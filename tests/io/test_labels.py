@@ -52,6 +52,29 @@ def test_names_are_found_as_atlas_makers_store_them(tmp_path, image, files):
     assert atlas_among(tmp_path, image, files).names == ("a", "b", "c")
 
 
+@pytest.mark.parametrize(
+    ("file", "header", "line", "name", "network"),
+    [
+        ("A.txt", "", "{0}\tArea 1{0}", "Area 1{0}", None),
+        ("A.txt", "", "{0}\t{1} 1{0}\t255\t0\t0", "{1} 1{0}", None),
+        ("A.txt", "", "{0} Area 1{0}", "Area 1{0}", None),
+        ("A.txt", "", "{0} Area 1{0} 255 0 0", "Area 1{0}", None),
+        ("A.txt", "", "{0}\t{1}  {0} 0 0 0", "{1}", None),
+        ("A.txt", "", "{0}\tVis\t9{0}\t0\t0\t0", "Vis_{0}", None),
+        ("A.txt", "Label Name Network\n", "{0} {1} Vis", "{1}", "Vis"),
+        ("A.csv", "Label,Name,Network\n", "{0},{1},Vis", "{1}", "Vis"),
+        ("A.csv", "Label,Anatomy\n", "{0},{1}", "{1}", None),
+        ("A.csv", "No,Name\n", "{0},{1}", "{1}", None),
+        ("A.csv", "Label,No\n", "{1},{0}", "{1}", None),
+        ("A.tsv", "ROI\tName\tLobe\n", "{0}\t{1}\tFront", "{1}", None),
+    ],
+)
+def test_a_name_is_its_whole_column_and_no_more(tmp_path, file, header, line, name, network):
+    regions = list(enumerate("abc", 1))
+    atlas = atlas_among(tmp_path, "A.nii", {file: header + "\n".join(line.format(*region) for region in regions)})
+    assert (atlas.names, atlas.networks[0]) == (tuple(name.format(*region) for region in regions), network)
+
+
 def test_schaefers_own_files_give_names_networks_and_sides(shared_data):
     atlas = read_atlas(next((shared_data / "atlases" / "schaefer-as-published").glob("*_17Networks*.nii.gz")))
     assert (atlas.names[0], atlas.networks[0], atlas.notes) == ("17Networks_LH_VisCent_ExStr_1", "VisCent", ())
@@ -123,10 +146,16 @@ def test_a_datasets_table_places_only_its_own_regions(tmp_path, columns, xs):
     assert bool(places.notes) == np.isnan(xs[0]) and str(tmp_path) not in "".join(places.notes)
 
 
-def test_a_table_beside_a_dlabel_adds_places_but_leaves_the_checksum(tmp_path):
+def test_a_table_beside_a_dlabel_adds_places_and_counts_in_the_checksum(tmp_path):
     bare = read_atlas(write_dlabel(tmp_path))
     assert bare.hemispheres == (None, "R", "R", "L", "R")
     rows = "".join(f"{value}\tparcel{value}\tnet{value}\t{value}\n" for value in (9, 7, 5, 4, 3))
     (tmp_path / "atlas-Surface_dseg.tsv").write_text(f"index\tname\tnetwork\ty\n{rows}")
     atlas = read_atlas(bare.path)
-    assert (atlas.networks[0], atlas.coordinates[-1, 1], atlas.checksum) == ("net3", 9, bare.checksum)
+    assert (atlas.networks[0], atlas.coordinates[-1, 1]) == ("net3", 9)
+    assert bare.checksum == fingerprint([checksum(bare.path), bare.names, []])
+    (tmp_path / "atlas-Surface_dseg.tsv").write_text(f"index\tname\tnetwork\tz\n{rows}")
+    assert len({bare.checksum, atlas.checksum, read_atlas(bare.path).checksum}) == 3
+    earlier = read_atlas(bare.path, [bare.checksum])
+    assert earlier.checksum == bare.checksum and np.isnan(earlier.coordinates).all()
+    assert "new OUTPUT" in earlier.notes[0]
