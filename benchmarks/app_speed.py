@@ -41,7 +41,7 @@ signal.clean(means, confounds=table, t_r=2, high_pass=0.01, low_pass=0.08, stand
 
 
 def write_image(root, atlas, repeats):
-    """A run with noise in every voxel, as fMRIPrep's have, and a fifth of its volumes flagged."""
+    """A run with noise in every voxel, as fMRIPrep's have, and a fifth of its volumes censored."""
     if (root / MASK).exists():
         return
     (root / RUN).parent.mkdir(parents=True, exist_ok=True)
@@ -103,9 +103,10 @@ def report_process(title, command):
     print(f"{title}: {time.perf_counter() - start:.1f} s, peak PSS {peak / 1e9:.2f} GB", flush=True)
 
 
-def report_participant(title, root, *options):
+def report_participant(title, root, *options, again=False):
     output = root.with_name(f"{root.name}-out")
-    shutil.rmtree(output, ignore_errors=True)
+    if not again:
+        shutil.rmtree(output, ignore_errors=True)
     report_process(title, ["bids-brainode", root, output, "participant", "--nprocs", "2", "--device", "cpu", *options])
 
 
@@ -149,6 +150,7 @@ def long(root, atlas):
 def series(root, _):
     write_series(root, 200, 200)
     report_participant("200 series runs of 200 regions, with reports", root)
+    report_participant("the same again, with nothing to do", root, again=True)
 
 
 def finding(root, _):

@@ -89,7 +89,7 @@ class _ExtractInputs(TraitedSpec):
     )
     metadata = traits.Dict(desc="the run's timing; by default from the sidecar beside it")
     outliers_file = File(exists=True, desc="a column outlier: what these volumes hold never disqualifies a voxel")
-    preload = traits.Bool(False, usedefault=True, nohash=True, desc="import the models on a second core meanwhile")
+    preload = traits.List(traits.Str, usedefault=True, nohash=True, desc="modules to import on a second core meanwhile")
 
 
 class _ExtractOutputs(TraitedSpec):
@@ -118,7 +118,7 @@ class ExtractTimeSeries(_Step):
         metadata = inputs.metadata or (read_json(beside) if beside.exists() else {})
         kept = read_numbers(Path(inputs.outliers_file))["outlier"].to_numpy() == 0 if inputs.outliers_file else None
         # The import stays in the main thread, because imports in two can deadlock.
-        meanwhile = (lambda: import_module("bids_brainode.reconstruction")) if inputs.preload else None
+        meanwhile = (lambda: [*map(import_module, inputs.preload)]) if inputs.preload else None
         extracted = extract(bold, inputs.mask_file and Path(inputs.mask_file), atlases, metadata, kept, meanwhile)
         sources = [path for path in (inputs.bold_file, inputs.mask_file) if path]
         written = [

@@ -129,7 +129,7 @@ class TimeSeries:
 
     @property
     def names(self) -> list[str]:
-        return list(self.regions["region"])
+        return list(self.regions["region"].to_numpy(object))
 
     @property
     def censored(self) -> Mask:

@@ -65,28 +65,37 @@ def open_dataset(input_dir: Path) -> Dataset:
 
 def index_files(dataset: Dataset, settings: Settings) -> tuple[list[Path], set[Path]]:
     """The selected participants' functional files, and those of them that pass `--bids-filter-file`."""
-    from bids import BIDSLayout, BIDSLayoutIndexer
-
     present = sorted(folder.name.removeprefix("sub-") for folder in dataset.root.glob("sub-*/"))
     if unknown := sorted(set(settings.participant_label) - set(present)):
         shown = ", ".join(present[:20]) + (", ..." if len(present) > 20 else "")
         raise NothingMatchedError(f"{dataset.root} has no participant {', '.join(unknown)}. It has: {shown}.")
-    query = _read_filter(settings.bids_filter_file) if settings.bids_filter_file else {}
+    labels = sorted(set(settings.participant_label)) or present
+    files = [path for label in labels for path in functional_files(dataset, label)]
+    return files, _passing(dataset, labels, settings.bids_filter_file) if settings.bids_filter_file else set(files)
+
+
+def functional_files(dataset: Dataset, label: str) -> list[Path]:
+    folder = dataset.root / f"sub-{label}"
+    found = (path for place in ("func", "ses-*/func") for path in folder.glob(f"{place}/sub-{label}_*"))
+    return sorted(path for path in found if not path.is_dir())
+
+
+def _passing(dataset: Dataset, labels: list[str], filter_file: Path) -> set[Path]:
+    """A filter file is a PyBIDS query. Indexing costs a tenth of a second a person, so it is done only for that."""
+    from bids import BIDSLayout, BIDSLayoutIndexer
+
+    query, passing = _read_filter(filter_file), set[Path]()
     config = ["bids", "derivatives", str(Path(__file__).parents[1] / "data" / "entities.json")]
-    files: list[Path] = []
-    passing: set[Path] = set()
     # A layout per participant costs the same whether the study has 5 people or 5,000. Sidecars are read
     # with their runs instead, because pybids gives up on a whole layout at one broken JSON file.
-    for label in sorted(set(settings.participant_label)) or present:
+    for label in labels:
         indexer = BIDSLayoutIndexer(validate=False, index_metadata=False, ignore=[re.compile(r"/(anat|figures|fmap)$")])
         layout = BIDSLayout(dataset.root / f"sub-{label}", validate=False, config=config, indexer=indexer)
-        found = [Path(name) for name in layout.get(return_type="filename")]
-        files += [path for path in found if path.parent.name == "func" and path.name.startswith(f"sub-{label}_")]
         try:
-            passing.update(map(Path, layout.get(return_type="filename", **query)) if query else found)
+            passing.update(map(Path, layout.get(return_type="filename", **query)))
         except ValueError as error:
-            raise UsageError(f"{settings.bids_filter_file}: {str(error).split('. If')[0]}") from error
-    return sorted(files), passing
+            raise UsageError(f"{filter_file}: {str(error).split('. If')[0]}") from error
+    return passing
 
 
 def _read_filter(path: Path) -> dict[str, Any]:

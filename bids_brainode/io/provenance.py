@@ -6,6 +6,7 @@ import shlex
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
+from functools import cache
 from importlib import metadata
 from pathlib import Path
 from typing import Any
@@ -16,7 +17,7 @@ from bids_brainode.settings import Settings
 
 LIBRARIES = (
     *("numpy", "scipy", "pandas", "nibabel", "nilearn", "pybids", "nipype", "isal", "matplotlib"),
-    *("torch", "torchdiffeq", "torch-geometric", "safetensors"),
+    *("torch", "torchdiffeq", "safetensors"),
 )
 
 
@@ -91,5 +92,6 @@ def write_provenance(
         write_json(path, {**content, "FormatVersion": FORMAT_VERSION})
 
 
+@cache
 def _library_versions() -> dict[str, str]:
     return {name: installed.version for name in LIBRARIES for installed in list(metadata.distributions(name=name))[:1]}

@@ -5,6 +5,7 @@ import io
 import json
 import re
 from collections.abc import Mapping, Sequence
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -65,9 +66,15 @@ def read_table(path: Path) -> pd.DataFrame:
 
 def read_signals(path: Path) -> Floats:
     """A series file's (samples, regions) values."""
-    rows = _content(path).partition(b"\n")[2].replace(b"n/a", b"nan")
+    content = _content(path)
     with reading(path):
-        return np.loadtxt(io.BytesIO(rows), delimiter="\t", ndmin=2)
+        return _numbers(content).copy()
+
+
+@lru_cache(maxsize=3)
+def _numbers(content: bytes) -> Floats:
+    """Several steps in a row read the same series."""
+    return np.loadtxt(io.BytesIO(content.partition(b"\n")[2].replace(b"n/a", b"nan")), delimiter="\t", ndmin=2)
 
 
 def read_names(path: Path) -> list[str]:

@@ -72,6 +72,10 @@ def canvas(height: float, rows: int = 1, columns: int = 1, **options: Any) -> tu
 
 
 def as_data_uri(figure: Figure) -> str:
+    # With a layout engine still attached, savefig would draw the figure twice.
+    if engine := figure.get_layout_engine():
+        engine.execute(figure)
+        figure.set_layout_engine(None)
     svg = io.StringIO()
     figure.savefig(svg, format="svg", metadata=NO_METADATA)
     text = " ".join(svg.getvalue().split()).replace("'DejaVu Sans'", "system-ui")

@@ -4,9 +4,9 @@ from dataclasses import replace
 
 import numpy as np
 import pandas as pd
+import scipy  # Its parts load when first used, which spares the parent process most of a second.
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import ArrayLike
-from scipy.signal import butter, sosfiltfilt, unit_impulse
 
 from bids_brainode.arrays import Floats
 from bids_brainode.errors import InputError
@@ -63,7 +63,7 @@ def filter_series(
         raise InputError(f"At a TR of {step:g} s, the run has under {FEWEST_SAMPLES} samples.")
     band = pass_band(series, high_pass, low_pass)
     values = band_pass(series.values, series.tr, *band)
-    response = anti_alias(band_pass(unit_impulse(len(values), "mid"), series.tr, *band), series.tr, step)
+    response = anti_alias(band_pass(scipy.signal.unit_impulse(len(values), "mid"), series.tr, *band), series.tr, step)
     notes = (*series.notes, *[PREFILTERED] * series.quality.prefiltered)
     result = replace(
         series, values=values, sd=None, lost_variance=series.lost_variance * float(response @ response), notes=notes
@@ -97,11 +97,11 @@ def band_pass(signals: Floats, tr: float, high_pass: float = 0.01, low_pass: flo
     """
     cuts_low, cuts_high = high_pass > 0, 0 < low_pass < 0.5 / tr
     if cuts_low and cuts_high:
-        return _filter(signals, butter(2, [high_pass, low_pass], "bandpass", fs=1 / tr, output="sos"))
+        return _filter(signals, scipy.signal.butter(2, [high_pass, low_pass], "bandpass", fs=1 / tr, output="sos"))
     if cuts_low:
-        return _filter(signals, butter(2, high_pass, "highpass", fs=1 / tr, output="sos"))
+        return _filter(signals, scipy.signal.butter(2, high_pass, "highpass", fs=1 / tr, output="sos"))
     if cuts_high:
-        return _filter(signals, butter(2, low_pass, "lowpass", fs=1 / tr, output="sos"))
+        return _filter(signals, scipy.signal.butter(2, low_pass, "lowpass", fs=1 / tr, output="sos"))
     return signals
 
 
@@ -110,7 +110,7 @@ def anti_alias(signals: Floats, tr: float, target_tr: float) -> Floats:
     if target_tr <= tr:
         return signals
     # With the edge at 80 % of the new Nyquist frequency, under 1 % of the amplitude is left at it.
-    return _filter(signals, butter(12, 0.4 / target_tr, "lowpass", fs=1 / tr, output="sos"))
+    return _filter(signals, scipy.signal.butter(12, 0.4 / target_tr, "lowpass", fs=1 / tr, output="sos"))
 
 
 def resample(signals: Floats, times: Floats, target_times: Floats) -> Floats:
@@ -121,7 +121,7 @@ def resample(signals: Floats, times: Floats, target_times: Floats) -> Floats:
 
 def _filter(signals: Floats, sections: Floats) -> Floats:
     # Mirror the whole run. SciPy's default pivots on the end samples, which turns their noise into a slow swing.
-    return sosfiltfilt(sections, signals, axis=0, padtype="even", padlen=len(signals) - 1)
+    return scipy.signal.sosfiltfilt(sections, signals, axis=0, padtype="even", padlen=len(signals) - 1)
 
 
 def is_low_passed(signals: Floats, tr: float) -> bool:

@@ -3,7 +3,7 @@
 from typing import Literal
 
 import numpy as np
-from scipy.interpolate import make_interp_spline
+import scipy  # Its parts load when first used, which spares the parent process most of a second.
 
 from bids_brainode.arrays import Floats
 
@@ -54,6 +54,6 @@ def interpolate(signals: Floats, times: Floats, query_times: Floats, method: Met
         if method == "mean" or len(knots) == 1:
             filled[:, regions] = values.mean(0)
         else:
-            curve = make_interp_spline(knots, values, min(DEGREES[method], len(knots) - 1))
+            curve = scipy.interpolate.make_interp_spline(knots, values, min(DEGREES[method], len(knots) - 1))
             filled[:, regions] = curve(query_times.clip(knots[0], knots[-1]))
     return filled

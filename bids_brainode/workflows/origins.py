@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Literal
 
 from bids_brainode.errors import InputError, UsageError
-from bids_brainode.io.dataset import Dataset
+from bids_brainode.io.dataset import Dataset, functional_files
 from bids_brainode.io.files import checksum
 from bids_brainode.io.names import Entities, entities_of, scan_of
 from bids_brainode.io.records import Record, read_records, signature, write_record
@@ -34,8 +34,7 @@ def study_name(dataset: Dataset) -> str | None:
 
 def data_files(dataset: Dataset, label: str) -> list[Path]:
     """One person's preprocessed images or region series."""
-    folder = dataset.root / f"sub-{label}"
-    files = sorted(path for place in ("func", "ses-*/func") for path in folder.glob(f"{place}/sub-{label}_*"))
+    files = functional_files(dataset, label)
     with suppress(InputError):
         return select_files(dataset, files, set(files), Settings(dataset.root, dataset.root))
     return []

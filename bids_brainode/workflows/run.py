@@ -28,6 +28,9 @@ from bids_brainode.timeseries import TimeSeries
 from bids_brainode.workflows.tasks import RunTask
 
 FEWEST_REGIONS = 4
+# Importing these takes about as long as reading an image, so a spare core does both at once.
+LATER_MODULES = ("bids_brainode.reconstruction", "bids_brainode.normative.model", "scipy.signal")
+REPORT_MODULES = ("bids_brainode.reports.participant", "nilearn.plotting.displays")
 
 
 def compute(task: RunTask, records: Sequence[Record], folder: Path) -> list[Record]:
@@ -58,7 +61,8 @@ def compute(task: RunTask, records: Sequence[Record], folder: Path) -> list[Reco
             atlases=[task.atlases[label] for label in labels],
             metadata=read_metadata(task.context.dataset.root, run, run.path),
             outliers_file=outliers,
-            preload=settings.nprocs >= 2 * task.context.workers,
+            preload=[*LATER_MODULES, *REPORT_MODULES * settings.reports]
+            * (settings.nprocs >= 2 * task.context.workers),
             **_given(mask_file=find_mask(run)),
         )
         extracted, opening = step.run(cwd=folder).outputs, opening + step.__desc__

@@ -15,7 +15,7 @@ from bids_brainode.brainode.gaussian_process import (
     krige_own_samples,
     typical_spectrum,
 )
-from bids_brainode.brainode.layers import Config, Dynamics, position_encoding, restarts, state_graph
+from bids_brainode.brainode.layers import Config, Dynamics, GraphConvolution, position_encoding, restarts, state_graph
 from bids_brainode.brainode.segments import MAX_QUERIES, MAX_ROWS, split_run
 
 CPU = torch.device("cpu")
@@ -113,3 +113,16 @@ def test_segments_are_bounded_and_answer_each_query_once(volumes):
     parts = list(split_run(np.zeros((volumes, 2)), times, queries, np.zeros((2, 3)), CPU))
     assert all(len(segment.rows) <= MAX_ROWS and len(asked) <= MAX_QUERIES for segment, asked, _ in parts)
     assert sorted(np.concatenate([indices for *_, indices in parts])) == list(range(len(queries)))
+
+
+@pytest.mark.parametrize("graph_shape", [(7, 7), (3, 7, 7)])
+def test_the_graph_convolution_is_pytorch_geometrics(graph_shape):
+    from torch_geometric.nn import DenseGCNConv
+
+    layers = []
+    for kind in (GraphConvolution, DenseGCNConv):
+        torch.manual_seed(0)
+        layers.append(kind(5, 4))
+        torch.nn.init.normal_(layers[-1].bias)
+    states, graph = torch.randn(3, 7, 5), torch.rand(graph_shape)
+    torch.testing.assert_close(*(layer(states, graph) for layer in layers))
