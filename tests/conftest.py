@@ -14,6 +14,7 @@ os.environ["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PAT
 
 import hypothesis
 import pytest
+from filelock import FileLock
 
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=50)
 hypothesis.settings.load_profile("seeded")
@@ -37,17 +38,21 @@ class Demo:
 
 
 @pytest.fixture(scope="session")
-def demo(tmp_path_factory):
+def demo(tmp_path_factory, worker_id):
     """`bids-brainode-demo`, run once. Tests copy what they change.
 
     To spare the wait while developing, set BIDS_BRAINODE_TEST_DEMO to a folder: its finished runs are reused.
     """
-    folder = Path(os.environ.get("BIDS_BRAINODE_TEST_DEMO") or tmp_path_factory.mktemp("demo"))
-    done = subprocess.run(["bids-brainode-demo", folder], capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr
-    return Demo(
-        folder / "fmriprep", folder / "brainode", next(folder.glob("fmriprep/sourcedata/*.nii.gz")), done.stdout
-    )
+    # Under pytest-xdist, the workers' folders have one parent, and the first of them to get here runs the demo.
+    root = tmp_path_factory.getbasetemp().parents[0] if worker_id != "master" else tmp_path_factory.getbasetemp()
+    folder, printed = Path(os.environ.get("BIDS_BRAINODE_TEST_DEMO") or root / "demo"), root / "demo.txt"
+    with FileLock(root / "demo.lock"):
+        if not printed.exists():
+            done = subprocess.run(["bids-brainode-demo", folder], capture_output=True, text=True)
+            assert done.returncode == 0, done.stderr
+            printed.write_text(done.stdout)
+    atlas = next(folder.glob("fmriprep/sourcedata/*.nii.gz"))
+    return Demo(folder / "fmriprep", folder / "brainode", atlas, printed.read_text())
 
 
 @pytest.fixture

@@ -56,13 +56,13 @@ def compute(task: RunTask, records: Sequence[Record], folder: Path) -> list[Reco
             for label, record in zip(labels, records, strict=True)
         ]
     else:
+        spare_core = settings.nprocs >= 2 * task.context.workers
         step = ExtractTimeSeries(
             bold_file=run.path,
             atlases=[task.atlases[label] for label in labels],
             metadata=read_metadata(task.context.dataset.root, run, run.path),
             outliers_file=outliers,
-            preload=[*LATER_MODULES, *REPORT_MODULES * settings.reports]
-            * (settings.nprocs >= 2 * task.context.workers),
+            preload=[*LATER_MODULES, *REPORT_MODULES * settings.reports] if spare_core else [],
             **_given(mask_file=find_mask(run)),
         )
         extracted, opening = step.run(cwd=folder).outputs, opening + step.__desc__

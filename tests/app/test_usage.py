@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from bids_brainode.cli import cores, demo
+from bids_brainode.cli import arguments, demo
 from bids_brainode.cli.app import parse_settings
 from tests.studies import add_image, add_series
 
@@ -76,11 +76,11 @@ def test_a_folder_with_nothing_usable_says_what_it_is(app, tmp_path):
 def test_nprocs_defaults_to_what_was_granted(monkeypatch, tmp_path, slurm, files, expected):
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(16), raising=False)
     monkeypatch.setattr(os, "environ", {"SLURM_CPUS_PER_TASK": slurm} if slurm else {})
-    monkeypatch.setattr(cores, "CGROUP", tmp_path)
+    monkeypatch.setattr(arguments, "CGROUP", tmp_path)
     (tmp_path / "cpu").mkdir()
     for name, text in files.items():
         (tmp_path / name).write_text(text)
-    assert cores.granted_cores() == expected
+    assert arguments.granted_cores() == expected
 
 
 @pytest.mark.usefixtures("app")
