@@ -49,11 +49,10 @@ def test_a_study_is_aligned_with_the_tables_and_its_model_gives_the_group_levels
     covariates = ["site", "age", "sex", "mean_fd"]
     model = NormativeModel().fit({name: study.series(name) for name in controls.index}, controls[covariates])
     saved = NormativeModel.load(one(demo.output / "group" / "reference", "task-*"))
-    # The group level standardises the covariates over the patients too.
-    for each, tolerance in ((saved, 1e-4), (model, 0.1)):
+    for each in (saved, model):
         scores = each.score(study.series(person), study.people.loc[[person], covariates])
-        assert scores.z == pytest.approx(study.scores.loc[person, "z"], abs=tolerance)
-        np.testing.assert_allclose(scores.regions["z"], study.region_scores().loc[person], atol=tolerance)
+        assert scores.z == pytest.approx(study.scores.loc[person, "z"], abs=1e-4)
+        np.testing.assert_allclose(scores.regions["z"], study.region_scores().loc[person], atol=1e-4)
 
 
 def test_a_study_needs_no_group_level_but_follows_one(app, tmp_path):

@@ -16,7 +16,7 @@ def build_parser() -> Parser:
     )
     add = parser.add_argument
     add("folder", nargs="?", default="demo", type=absolute, metavar="DIR", help="gets fmriprep/ and brainode/ (demo)")
-    add("--controls", type=number(int, 1, 1000), default=26, metavar="N", help="p-values need 20 (26)")
+    add("--controls", type=number(int, 1, 1000), default=26, metavar="N", help="p-values need 10 (26)")
     add(
         "--patients",
         type=number(int, 0, 1000),

@@ -26,6 +26,11 @@ class NormativeModel:
     This is the group level's model, and gives its numbers. Series must be denoised, filled and band-passed alike
     for everyone, as the command's `desc-reconstructed` ones are. A region that is not covered is NaN throughout.
 
+    Parameters
+    ----------
+    weights
+        A `hyperbrain.safetensors` of the default preset to `fit` with, instead of the bundled one.
+
     Attributes
     ----------
     reference
@@ -46,7 +51,8 @@ class NormativeModel:
     (True, ['15', '25', '5'])
     """
 
-    def __init__(self) -> None:
+    def __init__(self, weights: str | Path | None = None) -> None:
+        self.weights = weights
         self._reference: Reference | None = None
 
     @property
@@ -93,7 +99,10 @@ class NormativeModel:
         atlas = people[0].load_runs()[0].regions if regions is None else region_table(regions)
         for person in people:
             _check_regions(person, list(atlas["region"]))
-        self._reference = fit_reference(people, atlas, load_model()).reference
+        network = load_model(Path(self.weights)) if self.weights else load_model()
+        if not network.design.knows_controls:
+            raise InputError(f"{self.weights} was not trained to compare with controls. Train the default preset anew.")
+        self._reference = fit_reference(people, atlas, network).reference
         return self
 
     def score(

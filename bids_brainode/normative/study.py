@@ -88,7 +88,7 @@ def analyse_study(
     if given is not None:
         check_compatible(given, list(atlas["region"]), preprocessing)
         reference = add_sites(given, controls)
-    elif len(controls) < FEWEST_CONTROLS + bool(borrowed):
+    elif len(controls) < FEWEST_CONTROLS:
         return _without_scores(people, control_label, atlas)
     else:
         fit = fit_reference(controls, atlas, network, preprocessing, people)

@@ -190,7 +190,8 @@ def _with_lender(
     others = by_analysis(chosen, name_sessions=has_sessions(everything))
     for name in nearest_sessions(analysis.name, others.keys() - withdrawn_analyses(settings, others)):
         lender = _prepare(settings, dataset, name, others[name], analysis.inputs)
-        if len(lender.cohort.controls) > FEWEST_CONTROLS:
+        # Someone who is among them leaves one fewer.
+        if len(lender.cohort.controls) >= FEWEST_CONTROLS + bool(analysis.usable.keys() & lender.cohort.controls):
             check_alike(settings, [*lender.runs, *analysis.runs])
             own = _prepare(settings, dataset, analysis.name, stored, analysis.inputs, borrows=True)
             shared = [covariate for covariate in own.cohort.covariates if covariate in lender.cohort.covariates]

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pandas as pd
 
+from bids_brainode.io.summaries import CASE_REPORT
 from bids_brainode.settings import Settings
 from tests.studies import contents, table
 
@@ -20,18 +21,45 @@ MANIFEST = {
 }
 
 
-def test_the_demo_finds_what_it_planted(demo):
+def test_the_demo_finds_the_focal_excess_that_it_planted(demo):
     assert str(demo.output / "group.html") in demo.printed
     planted = set(re.search(r"share a signal: (.*)\.", demo.printed)[1].split(", "))
-    contrasts = table(demo.output / "group", "*contrast_scores.tsv")
-    assert set(contrasts.nlargest(4, "effect")["region"]) == planted
-    assert set(contrasts.query("p_fwe < 0.05")["region"]) == planted
+    assert planted <= set(
+        table(demo.output / "group", "*contrast_scores.tsv").query("p_fwe < 0.05 and effect > 0").region
+    )
     hyperedges = table(demo.output / "group", "*hyperedges_scores.tsv").query("participant_id > 'sub-26'")
-    best = hyperedges.loc[hyperedges.groupby("participant_id")["score"].idxmax()]
+    excess = hyperedges.query("direction == 'too much' and scale == 'focal'")
+    best = excess.loc[excess.groupby("participant_id")["score"].idxmax()]
     assert len(best) == 10 and all(len(planted & set(names.split(","))) >= 3 for names in best["regions"])
-    assert (best["p"] < 0.05).mean() >= 0.5 and (hyperedges.drop(best.index)["p"] >= 0.05).all()
-    z = table(demo.output / "group", "*participants_scores.tsv").groupby("group")["z"]
-    assert z.median()["patient"] > 1.5 and abs(z.mean()["control"]) < 0.3
+    assert (best["p"] < 0.05).mean() >= 0.5 and (excess.drop(best.index)["p"] >= 0.05).all()
+    people = table(demo.output / "group", "*participants_scores.tsv").groupby("group")
+    assert people["p"].max()["patient"] < 0.05 and abs(people["z"].mean()["control"]) < 0.3
+
+
+def test_the_demo_finds_the_broad_loss_that_it_planted(demo):
+    lost = re.search(r"Their (\w+) network", demo.printed)[1]
+    networks = table(demo.output / "group", "*networks_scores.tsv").query("participant_id > 'sub-26'")
+    within = (networks["network"] == lost) & (networks["other_network"] == lost)
+    assert within.sum() == 10 and (networks["z"][within] < -2).all() and (networks["p_fwe"][within] < 0.05).all()
+    assert (networks["p_fwe"][~within] < 0.05).mean() < 0.02
+    wide = table(demo.output / "group", "*hyperedges_scores.tsv").query(
+        "participant_id > 'sub-26' and scale == 'network'"
+    )
+    assert (wide["direction"] == "too little").all() and (wide["p"] < 0.05).sum() >= 8
+    assert wide["regions"].str.split(",").explode().str.startswith(lost).mean() > 0.9
+    regions = table(demo.output / "group", "*regions_scores.tsv").query("participant_id > 'sub-26'")
+    signed = regions.groupby(regions["region"].str.startswith(lost))["connectivity_z"].mean()
+    assert signed[True] < -0.8 < signed[False]
+
+
+def test_a_persons_page_opens_with_their_findings_until_these_are_replaced(app, demo, demo_output):
+    page = (demo_output / "sub-30.html").read_text()
+    assert page.index("connectivity is unusual for the controls") < page.index('id="verdicts"')
+    assert "hypoconnectivity in a network" in page and "could not be drawn" not in page
+    assert page.count('id="case"') == 1
+    app(demo.input, demo_output, "group", "--participant-label", *["01", "02", "03", "04"])
+    page = (demo_output / "sub-30.html").read_text()
+    assert 'id="case"' not in page and 'id="verdicts"' in page
 
 
 def test_names_and_sidecars_match_the_manifest(demo):
@@ -75,7 +103,9 @@ def test_provenance_says_what_ran_on_what(demo):
 
 def test_the_same_seed_gives_the_same_files_in_another_process(app, demo, tmp_path):
     app(demo.input, tmp_path, "participant", "--atlases", demo.atlas, "--participant-label", "07", reports=True)
-    assert contents(tmp_path, "sub-07*") == contents(demo.output, "sub-07*")
+    expected = contents(demo.output, "sub-07*")
+    expected["sub-07.html"] = CASE_REPORT.sub("", expected["sub-07.html"].decode()).encode()
+    assert contents(tmp_path, "sub-07*") == expected
 
 
 def test_the_methods_text_follows_the_options(app, demo, tmp_path):

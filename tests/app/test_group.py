@@ -6,7 +6,10 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from bids_brainode.workflows.sessions import nearest_sessions
 from tests.studies import add_series, contents, document, made_up_series, table
+
+STATES = {"awake": "control", "deep": "sedated"}
 
 
 @pytest.fixture
@@ -100,7 +103,7 @@ def test_tasks_and_sessions_are_analysed_apart_from_the_outputs_alone(app, tmp_p
     assert "under --min-time" in table(tmp_path / "out" / "group", "*task-y*_qc.tsv")["reason"][0]
 
 
-def test_a_session_that_only_patients_had_is_not_scored_against_them(app, tmp_path):
+def test_a_session_that_only_patients_had_is_scored_against_the_controls_of_another(app, tmp_path):
     stems = [f"{label}_ses-pre" for label in "123456"] + [f"{label}_ses-post" for label in "456"]
     for seed, stem in enumerate(stems):
         add_series(tmp_path / "in", f"sub-{stem}_task-rest", made_up_series(seed))
@@ -108,9 +111,10 @@ def test_a_session_that_only_patients_had_is_not_scored_against_them(app, tmp_pa
     rows = [f"{stem.replace('_', ',')},{'control' if stem < '4' else 'MCI+'}" for stem in stems]
     people.write_text("\n".join(["participant_id,session_id,group", *rows, "7,ses-pre,MCI-"]))
     app(tmp_path / "in", tmp_path / "out", "participant")
-    assert "none of the controls can be scored" in app(tmp_path / "in", tmp_path / "out", "group")
+    assert "against those of ses-pre_" in app(tmp_path / "in", tmp_path / "out", "group")
     results = tmp_path / "out" / "group"
-    assert not list(results.glob("ses-post*_scores.tsv"))
+    later = table(results, "ses-post*participants_scores.tsv")
+    assert later["z"].notna().all() and not later["control"].any() and later["notes"].str.contains("ses-pre").all()
     assert table(results, "ses-pre*participants_scores.tsv")["control"].tolist() == [1, 1, 1, 0, 0, 0]
     assert table(results, "ses-pre*_people.tsv").iloc[-1][["group", "included"]].tolist() == ["MCI-", 0]
     assert not list(results.glob("ses-pre*_group-*")), "groups of three have no mean"
@@ -161,3 +165,22 @@ def test_a_reference_names_what_does_not_fit(against_reference, demo, people, tm
         assert cause in against_reference(
             "--atlases", demo.atlas, "--participants-file", tmp_path / "people.csv", code=1
         )
+
+
+def test_a_state_is_scored_against_the_same_peoples_baseline_without_their_own(app, tmp_path):
+    for label in range(5):
+        for session in ("awake", "deep"):
+            add_series(tmp_path / "in", f"sub-{label}_ses-{session}_task-rest", made_up_series(label))
+    rows = [f"{label},{session},{group}" for label in range(5) for session, group in STATES.items()]
+    (tmp_path / "in" / "participants.tsv").write_text("\n".join(["participant_id,session_id,group", *rows]))
+    app(tmp_path / "in", tmp_path / "out", "participant", "--reconstruction", "linear")
+    app(tmp_path / "in", tmp_path / "out", "group", "--session-label", "deep")
+    app(tmp_path / "in", tmp_path / "out", "group", "--session-label", "awake")
+    # The two sessions hold the same data, so only leaving each person out gives the same scores.
+    awake, deep = (table(tmp_path / "out" / "group", f"ses-{name}*regions_scores.tsv")["score"] for name in STATES)
+    np.testing.assert_allclose(deep, awake, atol=1e-3)
+
+
+def test_the_nearest_session_is_so_by_its_number():
+    names = [f"ses-{label}_task-x_atlas-A" for label in ("0m", "6m", "12m", "24m")]
+    assert nearest_sessions(names[2], [*names, "ses-11m_task-y_atlas-A"]) == [names[1], names[0], names[3]]

@@ -72,7 +72,7 @@ def test_a_thousand_regions_make_a_small_picture():
 def test_regions_lie_in_their_own_hemisphere():
     regions = pd.DataFrame({"x": [-40, 30, 20], "y": [10, -60, 0], "z": [5, 25, 0], "coverage": 1})
     values, ringed = pd.Series([1, -2, np.nan]), pd.Series([True, False, False])
-    left, top, right, _ = draw_regions(regions, values, ringed, "z", signed=True, reach=1).axes
+    left, top, right, _ = draw_regions(regions, values, ringed, "z", colours="RdBu_r", reach=1).axes
     drawn = [[dots.get_offsets().tolist() for dots in ax.collections] for ax in (left, top, right)]
     assert drawn == [[[[10, 5]], [[10, 5]]], [[[-40, 10], [30, -60]], [[-40, 10]]], [[[-60, 25]], []]]
     assert not top.xaxis_inverted()
