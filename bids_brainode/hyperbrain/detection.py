@@ -13,7 +13,7 @@ from bids_brainode.hyperbrain.features import Evidence, against_controls, gather
 from bids_brainode.hyperbrain.hypergraph import NOBODY, Hyperedges, Hypergraph, build_hypergraph, search_windows
 from bids_brainode.hyperbrain.model import HyperBrain
 from bids_brainode.hyperbrain.recording import Amount, Recording, is_measured, pool_runs
-from bids_brainode.hyperbrain.scales import mean_connectivity, wide_hyperedges
+from bids_brainode.hyperbrain.scales import mean_connectivity, named_networks, wide_hyperedges
 from bids_brainode.hyperbrain.walks import WalkSampler, anonymous_walks
 from bids_brainode.timeseries import TimeSeries
 
@@ -75,6 +75,8 @@ class Findings:
         Each region's mean Fisher z with all others.
     networks : (pairs,)
         The mean Fisher z of each of `network_pairs`.
+    named
+        The atlas's own networks, by their place in that. Only calibration gives them a score and a direction.
     """
 
     regions: Floats
@@ -83,6 +85,7 @@ class Findings:
     wide: dict[str, Hyperedge]
     connectivity: Floats
     networks: Floats
+    named: dict[int, Hyperedge]
     amount: Amount
 
 
@@ -134,6 +137,10 @@ def detect(recording: Recording, model: HyperBrain, controls: ControlStatistics)
             for name, each in wide.items()
         },
         *mean_connectivity(recording),
+        {
+            place: _hyperedge(recording, "network", members, True, 0, evidence.windows[0])
+            for place, members in named_networks(recording).items()
+        },
         recording.amount,
     )
 

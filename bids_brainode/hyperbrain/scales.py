@@ -22,7 +22,7 @@ from bids_brainode.hyperbrain.features import MET_FEATURES, Evidence
 from bids_brainode.hyperbrain.recording import Recording, sides_of
 
 LEAST_USUAL_SPREAD = 0.6
-NETWORK_SHARE, FEWEST_IN_A_HEMISPHERE = 0.1, 4
+NETWORK_SHARE, FEWEST_IN_A_NETWORK, FEWEST_IN_A_HEMISPHERE = 0.1, 6, 4
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,7 @@ def wide_hyperedges(
     usual = fisher(among(controls.connectomes.broadband, recording.covered))
     change = fisher(correlation_of(recording.broadband)) - usual
     np.fill_diagonal(usual, -np.inf)
-    count = max(3, round(NETWORK_SHARE * len(usual)))
+    count = min(max(FEWEST_IN_A_NETWORK, round(NETWORK_SHARE * len(usual))), len(usual) // 2)
     partners = np.argsort(-usual, axis=1, kind="stable")[:, :count]
     everything, departure = np.arange(len(usual)), evidence.departure
     stronger = bool(np.take_along_axis(change, partners, axis=1).mean() > 0)
@@ -52,6 +52,8 @@ def wide_hyperedges(
     own = np.mean([*unexplained, evidence.verdicts[:, MET_FEATURES.index("absence")], relative(focal)], axis=0)
     # Those are relative to the person's other regions, which a network of over a sixth of them would swamp.
     own /= min(1, median_abs_deviation(own, scale="normal") / LEAST_USUAL_SPREAD + 1e-6)
+    # A few glaring regions are no network.
+    own = own.clip(max=np.sort(own)[-min(FEWEST_IN_A_NETWORK, len(own))])
     gathered = own + own[partners[:, : count // 2]].mean(1) / 2
     network = np.isin(everything, np.argsort(-gathered, kind="stable")[:count])
     tighter = _between(change, network, network) > _between(change, ~network, ~network)
@@ -84,6 +86,15 @@ def networks_of(atlas: pd.DataFrame) -> pd.Series:
 
 def network_pairs(atlas: pd.DataFrame) -> list[tuple[str, str]]:
     return list(combinations_with_replacement(sorted(networks_of(atlas).dropna().unique()), 2))
+
+
+def named_networks(recording: Recording) -> dict[int, Integers]:
+    """The covered members of each network that the atlas names, by its place among the `network_pairs`."""
+    if recording.atlas["network"].nunique() < 2:
+        return {}
+    labels, pairs = networks_of(recording.atlas).to_numpy()[recording.covered], network_pairs(recording.atlas)
+    members = {place: np.flatnonzero(labels == one) for place, (one, other) in enumerate(pairs) if one == other}
+    return {place: own for place, own in members.items() if len(own) > 1}
 
 
 def mean_connectivity(recording: Recording) -> tuple[Floats, Floats]:

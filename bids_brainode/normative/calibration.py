@@ -1,13 +1,13 @@
 """From scores to z and p: adjust them for the covariates, and rank them among the held-out controls'."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.special import ndtr, ndtri, ndtri_exp
 
 from bids_brainode.arrays import Floats
-from bids_brainode.hyperbrain.detection import Findings
+from bids_brainode.hyperbrain.detection import DIRECTIONS, Findings, Hyperedge
 from bids_brainode.normative.covariates import Placement
 from bids_brainode.normative.regression import Regression, add_site, fit_regression
 
@@ -30,6 +30,8 @@ OTHER_NEW_SITE_VARIANCE = 0.5
 # These decide a p nearly alone.
 RANKED = ("departure", "maximum")
 PRIOR_EXCESS, STEEPNESS = 0.7, 4.0
+# How far below the lowest rank a p may be extrapolated.
+LEAST_P_SHARE = 0.01
 MOST_NULL_VALUES = 100_000
 # A control who is scored again meets their own value in the null, to within rounding.
 TIE = 1e-4
@@ -113,8 +115,13 @@ def adjust(calibration: Calibration, rules: Rules, person: Placement, findings: 
     return adjusted
 
 
-def listed_wide(rules: Rules, adjusted: Mapping[str, Floats], findings: Findings) -> dict[str, float]:
-    return {name: adjusted[name].item() for name in findings.wide if rules.lists_wide and name in adjusted}
+def listed_wide(rules: Rules, adjusted: Mapping[str, Floats], findings: Findings) -> list[tuple[Hyperedge, float]]:
+    """The wide hyperedges with their adjusted scores."""
+    if not rules.lists_wide:
+        return []
+    named = ((edge, float(adjusted["networks"][place])) for place, edge in findings.named.items())
+    signed = [(replace(edge, direction=DIRECTIONS[z < 0]), abs(z)) for edge, z in named]
+    return [*signed, *((edge, adjusted[name].item()) for name, edge in findings.wide.items() if name in adjusted)]
 
 
 def _fit_each(
@@ -157,7 +164,9 @@ def pool_nulls(
         own["maximum"], own["best_network"] = (
             np.nanmax(each, keepdims=True) for each in (adjusted["maximum"], own["networks"])
         )
-        own["peak"] = np.max([*adjusted["peaks"], *listed_wide(rules, adjusted, findings).values()], keepdims=True)
+        own["peak"] = np.max(
+            [*adjusted["peaks"], *(z for _, z in listed_wide(rules, adjusted, findings))], keepdims=True
+        )
         for name, values in own.items():
             pooled.setdefault(name, []).append(values)
     return {name: as_null(np.concatenate(values)) for name, values in pooled.items()}
@@ -178,7 +187,7 @@ def rank_in(null: Floats, values: Floats) -> Floats:
 def p_value(null: Floats, values: Floats, smooth_tail: bool = True) -> Floats:
     """The share of controls who score as high. As a plain rank, a value that is in the null is set against the rest."""
     if smooth_tail:
-        return ndtr(-z_score(null, values))
+        return ndtr(-z_score(null, values)).clip(min=LEAST_P_SHARE / (len(null) + 1))
     rank = rank_in(null, values)
     is_member = rank_in(null, values - 2 * TIE) > rank
     return rank / (len(null) + 1 - is_member)

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.special import ndtri
+from scipy.special import ndtr, ndtri
 
 from bids_brainode.arrays import Floats
 from bids_brainode.hyperbrain.controls import FEWEST_IN_MEAN, summarise_controls
@@ -209,7 +209,7 @@ def calibrate(reference: Reference, examined: Examined) -> PersonScores:
         return p_value(nulls[null], values, rules.smooth_tail) if has_p else np.nan * values
 
     def signed_z(name: str) -> Floats:
-        return np.sign(adjusted[name]) * -ndtri(p_value(nulls[name], np.abs(adjusted[name])) / 2)
+        return np.sign(adjusted[name]) * -ndtri(ndtr(-z_score(nulls[name], np.abs(adjusted[name]))) / 2)
 
     regions = pd.DataFrame({"region": reference.regions, "score": findings.regions})
     regions["z"] = z_score(nulls["regions"], adjusted["regions"], rules.smooth_tail)
@@ -230,7 +230,7 @@ def calibrate(reference: Reference, examined: Examined) -> PersonScores:
     scored = [(edge, (edge.score - mean[side]) / sd[side]) for edge, side in zip(findings.focal, sides, strict=True)]
     rows = [
         (*span, tuple(reference.atlas["region"].iloc[list(edge.regions)]), score, edge.direction, p.item(), edge.scale)
-        for edge, score in [*scored, *_best_of_each_scale(findings, listed_wide(rules, adjusted, findings))]
+        for edge, score in [*scored, *_best_of_each_scale(listed_wide(rules, adjusted, findings))]
         for p in p_in("peak", np.array([score]))
         for span in edge.spans
     ]
@@ -250,9 +250,9 @@ def calibrate(reference: Reference, examined: Examined) -> PersonScores:
     )
 
 
-def _best_of_each_scale(findings: Findings, scores: Mapping[str, float]) -> list[tuple[Hyperedge, float]]:
-    ascending = sorted((name for name in scores if scores[name] >= LEAST_WIDE_SCORE), key=scores.__getitem__)
-    return list({findings.wide[name].scale: (findings.wide[name], scores[name]) for name in ascending}.values())
+def _best_of_each_scale(scored: Sequence[tuple[Hyperedge, float]]) -> list[tuple[Hyperedge, float]]:
+    ascending = sorted(scored, key=lambda pair: pair[1])
+    return list({edge.scale: (edge, score) for edge, score in ascending if score >= LEAST_WIDE_SCORE}.values())
 
 
 def _person_notes(
@@ -267,8 +267,8 @@ def _person_notes(
     for name, is_far in beyond.items():
         low, high = reference.coding.range_of(name)
         yield (
-            f"{name} is {person.covariates[name]:.3g}, {'far ' * is_far}outside the controls' range of {low:.3g} to "
-            f"{high:.3g}. It is treated as the nearer end{', and no p is given' * is_far}."
+            f"Their {name} is {person.covariates[name]:.3g}, {'far ' * is_far}outside the controls' range of "
+            f"{low:.3g} to {high:.3g}. It is treated as the nearer end{', and no p is given' * is_far}."
         )
     if unknown:
         yield (

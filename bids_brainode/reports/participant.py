@@ -5,6 +5,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
@@ -201,6 +202,7 @@ def read_hyperedges(path: Path) -> tuple[pd.DataFrame, dict[str, Any]]:
         " · ".join(own[:NAMED_MEMBERS]) + f" and {len(own) - NAMED_MEMBERS} more" * (len(own) > NAMED_MEMBERS)
         for own in members
     ]
+    names = np.where(edges.get("scale") == "brain", "The whole brain", np.array(names, object)).tolist()
     return edges.assign(regions=names, direction=edges["direction"].replace(DIRECTION_NAMES)), sidecar
 
 
