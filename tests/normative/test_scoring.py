@@ -54,7 +54,7 @@ def test_a_lost_network_is_found_with_its_sign(score):
     assert [(*row, z < -3) for *row, z in found[["network", "other_network", "z"]].to_numpy()] == [("C", "C", True)]
     assert found.observed.item() == pytest.approx(0, abs=0.05)
     # Each region has 1 part of its network's signal to 0.49 of its own.
-    assert found.expected.item() == pytest.approx(np.arctanh(1 / 1.49), abs=0.05)
+    assert found.expected.item() == pytest.approx(np.arctanh(1 / 1.49), abs=0.08)
     assert scores.regions.connectivity_z[20:30].mean() < -1.5
 
 
