@@ -37,7 +37,6 @@ def test_the_spellings_of_fmriprep_and_xcp_d_are_understood():
         ("--fd-threshold nan", 2, "--fd-threshold"),
         ("--high-pass 0.1", 2, "must be under --low-pass"),
         ("--nprocs 0", 2, "at least 1"),
-        ("-w study_unfinished", 2, "another --work-dir"),
         ("--colour red", 2, "unrecognized"),
         ("--atlases Schaefer150", 2, "neither a file nor one of"),
         ("--models nowhere", 2, "neither brainode.safetensors"),

@@ -51,8 +51,9 @@ def test_own_columns_take_wildcards_and_must_exist(tmp_path):
     assert list(confounds.regressors("simple", ["rot_?", "csf"], kept)) == ["rot_x", "rot_y", "rot_z", "csf"]
     still = Confounds(tmp_path, confounds.table.filter(regex="^(?!motion_outlier)"))
     assert list(still.regressors("simple", ["csf", "motion_outlier*"], kept)) == ["csf"]
+    confounds.table.to_csv(tmp_path / "confounds.tsv", sep="\t", index=False)
     with pytest.raises(InputError, match="another --denoise-strategy"):
-        Confounds(tmp_path / "confounds.tsv", confounds.table).regressors("compcor", (), kept)
+        read_confounds(tmp_path / "confounds.tsv", 50).regressors("compcor", (), kept)
     for name in ("pulse", "aroma_*"):
         with pytest.raises(InputError, match="has no column"):
             confounds.regressors("simple", [name], kept)
@@ -68,7 +69,8 @@ def test_an_empty_column_is_refused_with_a_remedy(tmp_path):
 
 def test_the_remedy_for_compcor_on_an_early_fmriprep_works(tmp_path):
     table = confounds_table(50, 2, 1, np.random.default_rng(0)).filter(regex="^(trans|rot)_.$").assign(a_comp_cor_00=1)
-    confounds, kept = Confounds(tmp_path / "regressors.tsv", table), np.ones(50, bool)
+    table.to_csv(tmp_path / "regressors.tsv", sep="\t", index=False)
+    confounds, kept = read_confounds(tmp_path / "regressors.tsv", 50), np.ones(50, bool)
     with pytest.raises(InputError, match=r"fMRIPrep 1\.2 and 1\.3") as refusal:
         confounds.regressors("compcor", (), kept)
     assert list(confounds.regressors("simple", str(refusal.value).split("'")[1::2], kept)) == list(table)

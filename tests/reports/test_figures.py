@@ -35,7 +35,7 @@ def test_every_figure_has_labelled_axes_and_a_line_on_how_to_read_it(demo, run):
 def test_the_shading_covers_the_censored_volumes_and_no_others(demo, run):
     censored = table(demo.output, "sub-01_*_outliers.tsv").outlier == 1
     bars = motion(run).figure.axes[0].collections[0].get_paths()
-    shaded = [any(bar.contains_point((time, 0.5)) for bar in bars) for time in run.denoised[1].times]
+    shaded = [any(bar.contains_point((time, 0.5)) for bar in bars) for time in run.denoised.times]
     assert censored.any() and shaded == list(censored)
 
 

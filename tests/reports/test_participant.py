@@ -100,7 +100,7 @@ def test_series_with_irregular_times_lost_regions_and_unusable_runs(app, tmp_pat
     source, output, signals = tmp_path / "in", tmp_path / "out", made_up_series()
     signals[:, 3], signals[40:46] = 0, np.nan
     times = TR * np.arange(VOLUMES) + np.random.default_rng(0).uniform(0, 0.8, VOLUMES)
-    add_series(source, "sub-01_ses-a_task-rest_run-1", signals[:36])
+    add_series(source, "sub-01_ses-a_task-rest_run-1", signals[:30])
     path = add_series(source, "sub-01_ses-a_task-rest_run-2", signals, VolumeTiming=times.tolist())
     path.with_name("sub-01_ses-a_task-rest_run-2_motion.tsv").write_text("framewise_displacement" + "\n0.7" * VOLUMES)
     add_series(source, "sub-01_ses-b_task-rest").write_text("a\tb\n1\n")
