@@ -5,6 +5,7 @@ with a JSON sidecar beside it. `__desc__` is the interface's sentence of the met
 """
 
 import os
+import re
 from dataclasses import fields
 from importlib import import_module
 from pathlib import Path
@@ -18,10 +19,11 @@ import pandas as pd
 from nipype.interfaces.base import File, SimpleInterface, TraitedSpec, traits
 
 from bids_brainode.connectivity.estimators import ESTIMATORS, connectome
+from bids_brainode.errors import InputError
 from bids_brainode.io import derivatives, methods
 from bids_brainode.io.atlases import Atlas, load_atlases
 from bids_brainode.io.bold import extract
-from bids_brainode.io.files import checksum, read_json, read_numbers
+from bids_brainode.io.files import checksum, fingerprint, read_json, read_numbers
 from bids_brainode.io.names import RUN_FILES, source_stem
 from bids_brainode.io.series import read_confounds
 from bids_brainode.io.sidecars import sidecar
@@ -31,6 +33,16 @@ from bids_brainode.signal.denoising import denoise
 from bids_brainode.signal.filtering import filter_series, pass_band
 
 __all__ = ["Connectome", "Denoise", "ExtractTimeSeries", "Reconstruct", "Score"]
+
+
+class _InputFile(File):
+    """An absolute path, as a Node works in a folder of its own. Links stay, because DataLad's lose the file's name."""
+
+    def __init__(self, **metadata: Any) -> None:
+        super().__init__(exists=True, **metadata)
+
+    def validate(self, *arguments: Any, **options: Any) -> str:
+        return str(Path(super().validate(*arguments, **options)).absolute())
 
 
 class _Step(SimpleInterface):
@@ -46,13 +58,28 @@ class _Step(SimpleInterface):
     def _output(self, name: str, folder: Path, source: str, kind: str) -> Path:
         """Name a file of this `kind` after the `source` file, and make it the output `name`."""
         path = folder / f"{source_stem(source)}_{RUN_FILES[kind]}"
+        if path == Path(source):
+            raise InputError(f"{path} is this step's own output, and would be written over.")
         self._results[name] = str(path)
         return path
 
 
-class _SeriesInputs(TraitedSpec):
-    timeseries_file = File(exists=True, mandatory=True, desc="a series, whose sidecar gives its timing")
-    regions_file = File(exists=True, desc="a row per region, with its network and centre")
+class _Inputs(TraitedSpec):
+    def get_hashval(self, hash_method: str | None = None) -> tuple[Any, str]:
+        """Nipype's cache must also see the sidecars, which hold the timing."""
+        hashed, digest = super().get_hashval(hash_method)
+        files = [getattr(self, name, None) for name in ("timeseries_file", "bold_file", "confounds_file")]
+        sidecars = [checksum(path) for path in map(_sidecar_of, filter(None, files)) if path.exists()]
+        return hashed, fingerprint([digest, sidecars])[: len(digest)]
+
+
+def _sidecar_of(file: str) -> Path:
+    return Path(re.sub(r"\.(nii|nii\.gz|tsv)$", ".json", file.replace(".dtseries", "")))
+
+
+class _SeriesInputs(_Inputs):
+    timeseries_file = _InputFile(mandatory=True, desc="a series, whose sidecar gives its timing")
+    regions_file = _InputFile(desc="a row per region, with its network and centre")
 
 
 class _Band(TraitedSpec):
@@ -61,7 +88,7 @@ class _Band(TraitedSpec):
 
 
 class _ModelInputs(TraitedSpec):
-    weights_file = File(exists=True, desc="from bids-brainode-train; by default the bundled ones")
+    weights_file = _InputFile(desc="from bids-brainode-train; by default the bundled ones")
     random_seed = traits.Int(0, usedefault=True)
     device = traits.Enum("auto", "cpu", "cuda", usedefault=True, nohash=True)
     workers = traits.Int(1, usedefault=True, nohash=True, desc="how many processes share the GPU")
@@ -78,9 +105,9 @@ def _weights(name: str, inputs: Any) -> Path:
     return Path(inputs.weights_file or BUNDLED / f"{name}.safetensors")
 
 
-class _ExtractInputs(TraitedSpec):
-    bold_file = File(exists=True, mandatory=True, desc="a preprocessed NIfTI or CIFTI run, in the atlases' space")
-    mask_file = File(exists=True, desc="its brain mask")
+class _ExtractInputs(_Inputs):
+    bold_file = _InputFile(mandatory=True, desc="a preprocessed NIfTI or CIFTI run, in the atlases' space")
+    mask_file = _InputFile(desc="its brain mask")
     atlases = traits.List(
         traits.Either(File(exists=True), traits.Str, traits.Instance(Atlas)),
         [DEFAULT_ATLAS],
@@ -88,7 +115,7 @@ class _ExtractInputs(TraitedSpec):
         desc="names or files, as for --atlases",
     )
     metadata = traits.Dict(desc="the run's timing; by default from the sidecar beside it")
-    outliers_file = File(exists=True, desc="a column outlier: what these volumes hold never disqualifies a voxel")
+    outliers_file = _InputFile(desc="a column outlier: what these volumes hold never disqualifies a voxel")
     preload = traits.List(traits.Str, usedefault=True, nohash=True, desc="modules to import on a second core meanwhile")
 
 
@@ -114,7 +141,7 @@ class ExtractTimeSeries(_Step):
 
     def _run(self, folder: Path) -> None:
         inputs, bold, atlases = self.inputs, Path(self.inputs.bold_file), self._atlases(folder)
-        beside = bold.with_name(bold.name.partition(".nii")[0].removesuffix(".dtseries") + ".json")
+        beside = _sidecar_of(inputs.bold_file)
         metadata = inputs.metadata or (read_json(beside) if beside.exists() else {})
         kept = read_numbers(Path(inputs.outliers_file))["outlier"].to_numpy() == 0 if inputs.outliers_file else None
         # The import stays in the main thread, because imports in two can deadlock.
@@ -129,9 +156,9 @@ class ExtractTimeSeries(_Step):
 
 
 class _DenoiseInputs(_SeriesInputs, _Band):
-    confounds_file = File(exists=True, desc="fMRIPrep's; without it, the series count as denoised")
+    confounds_file = _InputFile(desc="fMRIPrep's; without it, the series count as denoised")
     denoise_strategy = traits.Enum(*STRATEGIES, usedefault=True)
-    confound_columns = traits.CList(traits.Str, usedefault=True, desc="regress these instead of a strategy")
+    confound_columns = traits.List(traits.Str, usedefault=True, desc="regress these instead of a strategy")
     fd_threshold = traits.Float(Cleaning.fd_threshold, usedefault=True, desc="in mm; 0 is off")
     dvars_threshold = traits.Float(Cleaning.dvars_threshold, usedefault=True, desc="0 is off")
     dummy_scans = traits.Either(None, traits.Int, usedefault=True, desc="None takes those that fMRIPrep found")
@@ -223,12 +250,14 @@ class Reconstruct(_Step):
         if inputs.target_tr:
             path = self._output("native_file", folder, source, "native")
             derivatives.write_timeseries(path, filter_series(filled, **band), described)
-        described = sidecar("uncertainty", [source], Reconstruction=method, **derivatives.timing_of(series))
+        described = sidecar(
+            "uncertainty", [source], Reconstruction=method, Notes=series.notes, **derivatives.timing_of(series)
+        )
         write_series(self._output("uncertainty_file", folder, source, "uncertainty"), sd, series.names, described)
 
 
-class _ConnectomeInputs(TraitedSpec):
-    timeseries_file = File(exists=True, mandatory=True, desc="from Reconstruct")
+class _ConnectomeInputs(_Inputs):
+    timeseries_file = _InputFile(mandatory=True, desc="from Reconstruct")
     kind = traits.Enum(*ESTIMATORS, usedefault=True)
 
 
@@ -249,14 +278,14 @@ class Connectome(_Step):
     def _run(self, folder: Path) -> None:
         source, kind = self.inputs.timeseries_file, self.inputs.kind
         series = derivatives.read_timeseries(source)
-        samples = int((~series.censored).sum()) if ESTIMATORS[kind].kept_only else len(series.times)
+        samples = int((~series.censored if ESTIMATORS[kind].kept_only else ~np.isnan(series.values).all(1)).sum())
         described = sidecar(kind, [source], NumberOfVolumes=samples, Notes=series.notes)
         path = self._output("connectome_file", folder, source, kind)
         write_connectome(path, connectome(series, kind).to_numpy(), series.names, described)
 
 
 class _ScoreInputs(_SeriesInputs, _ModelInputs):
-    reference_file = File(exists=True, desc="a reference.json; without it, the scores are not calibrated")
+    reference_file = _InputFile(desc="a reference.json; without it, the scores are not calibrated")
     covariates = traits.Dict(usedefault=True, desc="the person's value of each covariate that the reference has")
 
 

@@ -26,7 +26,11 @@ class Fill:
 
 
 def _interpolated(method: Method, signals: Any, times: Any, query_times: Any, *_: Any, **__: Any) -> Reconstruction:
-    series, queries = TimeSeries.from_array(signals, times=times), as_floats(query_times, "query_times")
+    if np.ndim(times) > 1:
+        raise InputError("Only the method brainode takes a time for each region.")
+    # The times stay just as they were given, so that a query at one of them counts as measured.
+    series = replace(TimeSeries.from_array(signals, times=times), times=as_floats(times, "times"))
+    queries = as_floats(query_times, "query_times")
     mean = interpolate(series.values, series.times, queries, method)
     # Lines and splines have no estimate of their error.
     sd, measured = np.full(mean.shape, np.nan), np.isin(queries, series.times)
@@ -101,10 +105,14 @@ def reconstruct(
     """
     if method not in FILLS:
         raise InputError(f"There is no reconstruction {method!r}. Choose from {', '.join(FILLS)}.")
-    if isinstance(signals, TimeSeries) != (times is None and query_times is None):
-        raise InputError("Give either a TimeSeries alone, or an array with its times and the query_times.")
+    if isinstance(signals, TimeSeries) != (times is None and query_times is None and coordinates is None):
+        raise InputError(
+            "Give either a TimeSeries alone, or an array with its times, the query_times and any coordinates."
+        )
     if not isinstance(signals, TimeSeries):
         return FILLS[method].fill(signals, times, query_times, coordinates, model=model)
+    if signals.filled is not None or not signals.covered.any():
+        raise InputError("These series are filled already, or have no measured sample to fill from.")
     series, grid = signals, native_grid(signals.times, signals.tr)
     result = fill_at(series, grid, method, model)
     measured = measured_share(series.measured, series.times, series.tr, grid)

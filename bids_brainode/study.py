@@ -75,6 +75,7 @@ class Study:
 
     def connectome(self, person: str, kind: str | None = None) -> Floats:
         """One person's runs, averaged in Fisher's z and weighted by the time kept."""
+        estimator_of(kind or self.kind)
         return pooled_connectome(self.output, self._runs_of(person), kind or self.kind)
 
     def series(self, person: str, stage: str = "reconstructed") -> list[TimeSeries]:
@@ -84,7 +85,7 @@ class Study:
         return [read_run(self.output, run, stage) for run in self._runs_of(person)]
 
     def _runs_of(self, person: str) -> Sequence[Record]:
-        if (label := person.removeprefix("sub-")) not in self.runs:
+        if (label := str(person).removeprefix("sub-")) not in self.runs:
             raise InputError(f"{person} has no usable run in {self.name}.")
         return self.runs[label]
 
@@ -157,4 +158,4 @@ def people_with_runs(people: pd.DataFrame, runs: Mapping[str, Sequence[Record]])
 
 def _has_labels(run: Record, wanted: Mapping[str, str | None]) -> bool:
     own = entities_of(f"{run.name}_qc")
-    return all(own.get(key) == label.removeprefix(f"{key}-") for key, label in wanted.items() if label)
+    return all(own.get(key) == str(label).removeprefix(f"{key}-") for key, label in wanted.items() if label)

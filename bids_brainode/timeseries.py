@@ -117,14 +117,18 @@ class TimeSeries:
         clock = np.arange(len(array)) * float(tr or 0) if times is None else as_floats(times, "times")
         if clock.shape != array.shape[:1] or not (np.diff(clock) > 0).all():
             raise InputError(f"Give a positive tr, or {len(array)} times that rise from each sample to the next.")
-        step = round(float(np.median(np.diff(clock))), 9) if tr is None else float(tr)
+        step = float(tr or 0)
+        if times is not None:
+            clock, step = regular_clock(clock)
+            if tr is not None and not np.isclose(tr, step, rtol=0.01):
+                raise InputError(f"The tr is {tr:g}, but the times step by {step:g}.")
         if not PLAUSIBLE_TR[0] <= step <= PLAUSIBLE_TR[1]:
             raise InputError(f"The TR is {step:g}. Give it in seconds.")
-        if regions is None:
-            regions = values.columns if isinstance(values, pd.DataFrame) else range(1, array.shape[1] + 1)
-        table = region_table(regions)
-        if len(table) != array.shape[1]:
-            raise InputError(f"The series have {array.shape[1]} columns, but there are {len(table)} regions.")
+        names = values.columns if isinstance(values, pd.DataFrame) else range(1, array.shape[1] + 1)
+        table = region_table(names) if regions is None else regions_of(list(map(str, names)), region_table(regions))
+        array = array.copy()
+        # `measured` would not follow a change.
+        array.flags.writeable = False
         return cls(array, clock, step, table, share_present(array), participant)
 
     @property
@@ -161,6 +165,31 @@ def as_series(given: TimeSeries | pd.DataFrame | ArrayLike, tr: float | None) ->
     return given if isinstance(given, TimeSeries) else TimeSeries.from_array(given, tr)
 
 
+def regular_clock(times: Floats) -> tuple[Floats, float]:
+    """Rising `times` and their usual step. Times that were only rounded off a regular grid are put back on it."""
+    step = round(float(np.median(np.diff(times))), 9)
+    counts = np.append(0, (np.diff(times) / step).round().cumsum())
+    if np.abs(times - times[0] - step * counts).max() < 1e-7:
+        return times, step
+    slope, start = np.polyfit(counts, times, 1)
+    if np.diff(counts).all() and np.abs(times - start - slope * counts).max() < 0.02 * step:
+        step = round(float(slope), 6)
+        return round(start, 6) + step * counts, step
+    return times, step
+
+
+def regions_of(columns: Sequence[str], table: pd.DataFrame) -> pd.DataFrame:
+    """The rows of `table` for a series' `columns`: by name or, if the columns are only counted, in order."""
+    if len(table) != len(columns):
+        raise InputError(f"The series have {len(columns)} columns, but there are {len(table)} regions.")
+    counted = list(columns) in ([str(number + first) for number in range(len(columns))] for first in (0, 1))
+    if counted or set(columns).isdisjoint(table["region"]):
+        return table
+    if unknown := sorted(set(columns) - set(table["region"])):
+        raise InputError(f"The series have a column {unknown[0]}, which is not among the regions.")
+    return table.set_index("region").loc[list(columns)].reset_index()
+
+
 def share_present(values: Floats) -> Floats:
     """For each sample, the share of the covered regions that have a value."""
     present = ~np.isnan(values)
@@ -179,6 +208,8 @@ def region_table(regions: Sequence[object] | pd.DataFrame) -> pd.DataFrame:
 
 def as_floats(values: ArrayLike | pd.DataFrame, name: str) -> Floats:
     try:
+        if isinstance(values, pd.DataFrame):
+            return values.to_numpy(float, na_value=np.nan)
         return np.ma.filled(np.ma.asarray(values, dtype=float), np.nan)
     except (TypeError, ValueError) as error:
         raise InputError(f"{name} is not an array of numbers ({error}).") from error

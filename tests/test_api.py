@@ -85,6 +85,21 @@ def test_an_array_of_confounds_is_regressed_out_whole():
     np.testing.assert_allclose(denoise(values, confounds, tr=2).values, expected, atol=1e-9)
 
 
+@pytest.mark.parametrize("rounded", [lambda times: times.round(3), np.float32])
+def test_rounded_times_keep_every_measured_sample(rounded):
+    values = made_up_series()
+    series = reconstruct(TimeSeries.from_array(values, times=rounded(2.001333 * np.arange(len(values)))))
+    assert series.tr == pytest.approx(2.001333) and np.array_equal(series.values, values)
+
+
+def test_regions_are_matched_by_name_and_a_constant_one_has_no_correlations():
+    frame = pd.DataFrame(made_up_series()[:, :2], columns=["a", "b"]).assign(c=1000.0, d=500.0)
+    regions = pd.DataFrame({"region": list("dcba"), "x": [4, 3, 2, 1]})
+    series = TimeSeries.from_array(frame, 2, regions=regions)
+    assert series.regions["x"].tolist() == [1, 2, 3, 4]
+    assert connectome(filter_series(series)).notna().sum().tolist() == [2, 2, 0, 0]
+
+
 GOOD = made_up_series()
 GAPPED = np.where(np.eye(*GOOD.shape), np.nan, GOOD)
 
@@ -97,7 +112,11 @@ GAPPED = np.where(np.eye(*GOOD.shape), np.nan, GOOD)
         (lambda: denoise(GOOD, GOOD[1:], tr=2), "159 rows, but the run has 160"),
         (lambda: denoise(GOOD, pd.DataFrame(GOOD), tr=2), "no column framewise_displacement"),
         (lambda: denoise(GAPPED, GOOD[:, :2], tr=2), "cannot share a regression"),
-        (lambda: denoise(GOOD, tr=2, denoise_strategy="best"), "no strategy 'best'"),
+        (lambda: denoise(GOOD, pd.DataFrame(GOOD), tr=2, denoise_strategy="best"), "no strategy 'best'"),
+        (lambda: denoise(GOOD, GOOD[:, :2], tr=2, fd_threshold=0.5), "can only act on fMRIPrep's confounds"),
+        (lambda: denoise(denoise(GOOD, GOOD[:, :2], tr=2)), "denoised or filled already"),
+        (lambda: reconstruct(reconstruct(TimeSeries.from_array(GAPPED, 2), method="linear")), "filled already"),
+        (lambda: TimeSeries.from_array(GOOD, 4, times=2 * np.arange(160)), "step by 2"),
         (lambda: filter_series(GAPPED, tr=2), "Call reconstruct first"),
         (lambda: filter_series(GOOD, 0.1, 0.01, tr=2), "under the low-pass"),
         (lambda: reconstruct(GOOD), "with its times"),

@@ -6,7 +6,7 @@ import pandas as pd
 from nipype import MapNode, Node, Workflow
 
 from bids_brainode.interfaces import Connectome, Denoise, ExtractTimeSeries, Reconstruct, Score
-from tests.studies import one, table
+from tests.studies import document, made_up_series, one, table
 
 
 def first(files):
@@ -50,6 +50,18 @@ def test_they_give_the_apps_files_under_multiproc_and_are_cached(demo, tmp_path)
     assert written() == before
     build(source, demo.atlas, work, low_pass=0.1).run()
     assert written()[0] == before[0] and written()[1] > before[1]
+
+
+def test_a_users_own_table_is_checked_and_its_sidecar_is_part_of_the_cache(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    values = pd.DataFrame(made_up_series()[:, :3], columns=["a", "b", "Heschl's"])
+    values.drop(50).to_csv("run.1.tsv", sep="\t")
+    for tr in (2, 3):
+        (tmp_path / "run.1.json").write_text(f'{{"RepetitionTime": {tr}}}')
+        Node(Denoise(timeseries_file="run.1.tsv"), "clean", base_dir=tmp_path).run()
+        assert document(tmp_path, "run.1_*denoised_timeseries.json")["RepetitionTime"] == tr
+    values.loc[50] = None
+    pd.testing.assert_frame_equal(table(tmp_path, "*denoised_timeseries.tsv"), values)
 
 
 def test_each_has_its_sentence_of_the_methods_text():

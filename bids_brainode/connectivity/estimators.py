@@ -18,7 +18,7 @@ FEWEST_SAMPLES = 3
 class Estimator:
     """`estimate` gets the covered regions' (samples, regions) values, and the variance that each lost to filling.
 
-    `stat` and `desc` name its files, and `description` goes into their sidecars and the methods text. The participant
+    `stat` and its own `desc` name its files; `description` is for their sidecars and the methods text. The participant
     level writes those that are `stored`, and the group level their means.
     """
 
@@ -28,7 +28,6 @@ class Estimator:
     description: str
     kept_only: bool = False
     stored: bool = True
-    measure: str = "Pearson correlation"
 
 
 def pearson(values: Floats, lost_variance: Floats | float = 0.0) -> Floats:
@@ -59,13 +58,14 @@ ESTIMATORS = {
     "partial": Estimator(
         partial,
         "partialcorrelation",
-        "reconstructed",
+        "partial",
         "partial correlations over all samples, with Ledoit-Wolf shrinkage",
         stored=False,
-        measure="Partial correlation",
     ),
 }
 STORED = [kind for kind, estimator in ESTIMATORS.items() if estimator.stored]
+# The tables and the methods text tell connectomes apart by their desc alone.
+assert len({estimator.desc for estimator in ESTIMATORS.values()}) == len(ESTIMATORS), "two estimators share a desc"
 
 
 def estimator_of(kind: str) -> Estimator:
@@ -101,8 +101,10 @@ def connectome(series: TimeSeries | pd.DataFrame | ArrayLike, kind: str = "pears
     # No estimator of an array needs its times.
     estimator, series = estimator_of(kind), as_series(series, None if isinstance(series, TimeSeries) else 1.0)
     values = series.values[~series.censored if estimator.kept_only else ~np.isnan(series.values).all(1)]
-    if len(values) < FEWEST_SAMPLES:
-        raise InputError(f"A connectome needs {FEWEST_SAMPLES} samples, and these series have {len(values)}.")
+    if len(values) < FEWEST_SAMPLES or not series.covered.any():
+        raise InputError(
+            f"A connectome needs {FEWEST_SAMPLES} samples, and these series have {len(values) * series.covered.any()}."
+        )
     if np.isnan(values[:, series.covered]).any():
         raise InputError("Some regions lack samples that others have. Fill them with reconstruct first.")
     varying = np.ptp(values, axis=0) > 0

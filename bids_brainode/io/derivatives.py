@@ -19,6 +19,7 @@ from bids_brainode.io.files import read_json, reading
 from bids_brainode.io.names import WORK_FILES, entities_of
 from bids_brainode.io.places import places_of
 from bids_brainode.io.records import Record
+from bids_brainode.io.series import read_lone_series
 from bids_brainode.io.sidecars import sidecar
 from bids_brainode.io.tables import (
     DIGITS,
@@ -33,7 +34,7 @@ from bids_brainode.io.tables import (
 )
 from bids_brainode.io.timing import Timing, read_timing
 from bids_brainode.signal.resampling import measured_share
-from bids_brainode.timeseries import Quality, TimeSeries, region_table, share_present
+from bids_brainode.timeseries import Quality, TimeSeries, region_table, regions_of, share_present
 
 # A pixel is a region's z-score in one volume. Grey level 128 is 0, and level 0 is n/a.
 LEVELS_PER_SD = 32
@@ -53,22 +54,25 @@ def write_timeseries(path: Path, series: TimeSeries, described: Sidecar, digits:
 def read_timeseries(path: Path | str, regions: Path | str | pd.DataFrame | None = None) -> TimeSeries:
     """A series with its sidecar. Without a table of its `regions`, only their names are known."""
     path = Path(path)
-    values, described = read_signals(path), read_json(path.with_suffix(".json"))
+    described = read_json(path.with_suffix(".json"))
+    # A table that another tool or a person wrote gets the checks of any input.
+    given = None if "FormatVersion" in described else read_lone_series(path, described)
+    values = read_signals(path) if given is None else given.to_numpy(float)
     check_rows(path, len(values), described.get("NumberOfVolumes", len(values)))
-    table = region_table(
-        regions if isinstance(regions, pd.DataFrame) else read_table(Path(regions)) if regions else read_names(path)
-    )
-    if len(table) != values.shape[1]:
-        raise InputError(f"{path} has {values.shape[1]} regions, and their table {len(table)}.")
+    table = regions
+    if not isinstance(regions, pd.DataFrame):
+        names = read_names(path) if given is None else list(given)
+        table = regions_of(names, region_table(read_table(Path(regions)) if regions else names))
     timing, subject = read_timing(described, len(values), path), entities_of(path).get("sub")
     series = TimeSeries(
         values,
         timing.times,
         timing.tr,
-        table,
+        region_table(table),
         np.array(described["MeasuredShare"]) if "MeasuredShare" in described else share_present(values),
         f"sub-{subject}" if subject else "",
         *read_quality(path, described),
+        regressors=tuple(described.get("Regressors", ())),
         lost_variance=np.array(described.get("LostVariance", 0.0)),
     )
     censored = described.get("CensoredSamples")

@@ -76,7 +76,8 @@ def suffix_of(path: Path) -> str:
 
 def source_stem(path: Path | str) -> str:
     """What the files that are made from this one start with."""
-    parts = [part for part in _parts(path) if not part.startswith(("stat-", "desc-"))]
+    stem = re.sub(r"(\.dtseries)?\.(nii|nii\.gz|tsv)$", "", Path(path).name)
+    parts = [part for part in stem.split("_") if not part.startswith(("stat-", "desc-"))]
     return "_".join(parts[:-1] if len(parts) > 1 and parts[-1] in ("bold", "timeseries") else parts)
 
 

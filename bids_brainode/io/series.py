@@ -201,6 +201,16 @@ def read_series(dataset: Dataset, run: Run, path: Path) -> TimeSeries:
     return TimeSeries(values, timing.times, timing.tr, regions, share_present(values), notes=tuple(notes))
 
 
+def read_lone_series(path: Path, metadata: dict[str, Any]) -> pd.DataFrame:
+    """The regions of a table that belongs to no dataset, with the rows that its own times show to be deleted."""
+    columns = read_columns(path)
+    table = _without_stand_ins(columns.regions)
+    if columns.clocks.shape[1] and "VolumeTiming" not in metadata:
+        numbers = volume_numbers(columns.clocks, read_timing(metadata, len(table), path).tr, path)
+        return table if numbers is None else table.set_axis(numbers).reindex(range(numbers[-1] + 1))
+    return table
+
+
 def read_motion(run: Run, volumes: int) -> pd.DataFrame:
     """The motion traces stored beside the series; no columns if there are none for these volumes."""
     path = find_table(run, "motion")

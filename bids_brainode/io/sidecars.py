@@ -6,7 +6,9 @@ from typing import Any
 from bids_brainode import __version__
 from bids_brainode.connectivity.estimators import ESTIMATORS
 
-_MEASURES = {kind: each.measure for kind, each in ESTIMATORS.items()} | {"pooled_connectome": "Pearson correlation"}
+_MEASURES = {
+    kind: each.stat.replace("correlation", " correlation").capitalize() for kind, each in ESTIMATORS.items()
+} | {"pooled_connectome": "Pearson correlation"}
 _MATRIX = {"Weighted": True, "Directed": False, "ValidDiagonal": False, "StorageFormat": "Full"}
 
 DESCRIPTIONS = {

@@ -57,7 +57,8 @@ def write_connectome(path: Path, connectome: Floats, regions: Sequence[str], sid
 
 def read_table(path: Path) -> pd.DataFrame:
     content = _content(path)
-    marked = (b'"' in content or b"'" in content) and read_json(path.with_suffix(".json"))["FormatVersion"] > 1
+    marked, described = b'"' in content or b"'" in content, path.with_suffix(".json")
+    marked = marked and not (described.exists() and read_json(described).get("FormatVersion") == 1)
     # Format 1 wrote text as it was, with no quotes or apostrophes.
     quoting = csv.QUOTE_MINIMAL if marked else csv.QUOTE_NONE
     table = _parse(path, content, dtype=dict.fromkeys(TEXT_COLUMNS, str), quoting=quoting)

@@ -10,7 +10,7 @@ import numpy as np
 from bids_brainode.arrays import Floats
 from bids_brainode.errors import InputError
 from bids_brainode.io.files import check_limit
-from bids_brainode.timeseries import PLAUSIBLE_TR
+from bids_brainode.timeseries import PLAUSIBLE_TR, regular_clock
 
 
 @dataclass(frozen=True)
@@ -33,8 +33,8 @@ def read_timing(metadata: Mapping[str, Any], volumes: int, path: Path, header_tr
     """The sidecars outrank the header. `StartTime` is the shift that slice-timing correction gave every volume."""
     start = _number(metadata, "StartTime", path) or 0.0
     if "VolumeTiming" in metadata:
-        times = _volume_times(metadata["VolumeTiming"], volumes, path)
-        timing = Timing(start + times, round(float(np.median(np.diff(times))), 9), regular=False)
+        times, step = regular_clock(_volume_times(metadata["VolumeTiming"], volumes, path))
+        timing = Timing(start + times, step, regular=False)
     else:
         tr = _number(metadata, "RepetitionTime", path)
         if tr is None and (frequency := _number(metadata, "SamplingFrequency", path)):

@@ -11,7 +11,7 @@ from scipy.fft import dct
 
 from bids_brainode.arrays import Floats, Mask
 from bids_brainode.errors import InputError
-from bids_brainode.settings import STRATEGIES, Cleaning
+from bids_brainode.settings import DENOISING, STRATEGIES, Cleaning
 from bids_brainode.signal.censoring import exceeds, leading
 from bids_brainode.signal.confounds import Confounds
 from bids_brainode.signal.filtering import check_band, is_low_passed
@@ -72,13 +72,26 @@ def denoise(
     >>> np.flatnonzero(series.censored).tolist(), series.quality.seconds_kept
     ([50], 398.0)
     """
+    if "confound_columns" in options and not isinstance(options["confound_columns"], str):
+        options["confound_columns"] = tuple(options["confound_columns"])
     series, cleaning = as_series(series, tr), Cleaning(**options)
+    if series.filled is not None or series.regressors:
+        raise InputError("These series are denoised or filled already. Regress everything out at once, before filling.")
+    idle = [
+        name
+        for name in DENOISING
+        if options.get(name) and (confounds is not None or options[name] != getattr(Cleaning, name))
+    ]
+    if idle and not isinstance(confounds, Confounds | pd.DataFrame):
+        raise InputError(f"{', '.join(idle)} can only act on fMRIPrep's confounds. Give those as a data frame.")
     if not isinstance(confounds, Confounds | pd.DataFrame | None):
         columns = np.atleast_2d(as_floats(confounds, "confounds").T).T
         confounds = pd.DataFrame(columns).add_prefix("confound_")
         cleaning = replace(cleaning, confound_columns=["*"], fd_threshold=0, dvars_threshold=0)
     if isinstance(confounds, pd.DataFrame):
         table = pd.DataFrame(as_floats(confounds, "confounds"), columns=confounds.columns.astype(str))
+        if np.isinf(table).any(axis=None):
+            raise InputError("The confounds hold an infinite value.")
         confounds = Confounds("The confounds table", table, lambda: confounds_metadata or {})
     design = design_for(series.censored & series.covered.any(), series.tr, confounds, cleaning, series.quality.mean_fd)
     present = ~np.isnan(series.values[design.kept])

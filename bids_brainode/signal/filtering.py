@@ -40,9 +40,10 @@ def filter_series(
     series : TimeSeries, data frame or (samples, regions) array
         Regular and without gaps, as from `reconstruct`. One that `denoise` found low-passed is not filtered again.
     high_pass, low_pass
-        In Hz; 0 is off.
+        In Hz; 0 or None is off.
     target_tr
-        Resample to the multiples of this many seconds, without aliasing.
+        Resample to the multiples of this many seconds, without aliasing. The command takes its `scrubbed` connectome
+        from the series that is not resampled.
     tr
         In seconds. A `TimeSeries` has its own.
 
@@ -61,8 +62,9 @@ def filter_series(
     times, step = (target_grid(series.times, target_tr), target_tr) if target_tr else (series.times, series.tr)
     if len(times) < FEWEST_SAMPLES:
         raise InputError(f"At a TR of {step:g} s, the run has under {FEWEST_SAMPLES} samples.")
-    band = pass_band(series, high_pass, low_pass)
-    values = band_pass(series.values, series.tr, *band)
+    band = pass_band(series, high_pass or 0, low_pass or 0)
+    # A constant would come out as rounding noise, which correlates as well as any signal.
+    values = band_pass(np.where(np.ptp(series.values, axis=0) > 0, series.values, np.nan), series.tr, *band)
     response = anti_alias(band_pass(scipy.signal.unit_impulse(len(values), "mid"), series.tr, *band), series.tr, step)
     notes = (*series.notes, *[PREFILTERED] * series.quality.prefiltered)
     result = replace(

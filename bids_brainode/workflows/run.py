@@ -21,7 +21,6 @@ from bids_brainode.io.series import read_confounds, read_motion, read_run_series
 from bids_brainode.io.sidecars import sidecar
 from bids_brainode.io.tables import write_table
 from bids_brainode.io.timing import read_timing
-from bids_brainode.settings import RESULT_OPTIONS
 from bids_brainode.signal.censoring import too_censored, too_short
 from bids_brainode.signal.denoising import Design, design_for
 from bids_brainode.timeseries import TimeSeries
@@ -79,7 +78,7 @@ def _compute_atlas(task: RunTask, record: Record, raw_file: str, regions_file: s
     def step(interface: Any, model: str | None = None, **inputs: Any) -> Any:
         """Inputs that are named as options take the job's values."""
         names = interface.input_spec.class_editable_traits()
-        options = {name: getattr(settings, name) for name in (*RESULT_OPTIONS, "device") if name in names}
+        options = {name: value for name, value in settings.as_json().items() if name in names and name != "covariates"}
         if model:
             options |= {"workers": task.context.workers, "weights_file": settings.own_weights(model)}
         node = interface(**_given(**options, **inputs))
