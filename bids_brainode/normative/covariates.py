@@ -149,7 +149,8 @@ class Coding:
         for name, scale in sorted(self.numbers.items()):
             number = _number(person, name)
             row.append(((np.clip(number, scale.low, scale.high) if clip else number) - scale.centre) / scale.unit)
-        unknown = []
+        # A new site's wider null stands for its way of scanning too.
+        unknown, is_new = [], SITE in self.levels and self.find(SITE, level_of(person, SITE)) is None
         for name in self.categories:
             values, known = levels_of(person, name), self.levels[name]
             found = [self.find(name, value) for value in values]
@@ -157,10 +158,10 @@ class Coding:
             for value, level in zip(values, found, strict=True):
                 if level in known or (name in ACQUISITION and value in self.absorbed):
                     continue
-                if level is None and name != SITE:
+                if level is None and not (is_new and name in LIKE_SITE):
                     remedy = "Code it as the reference does."
                     if name in ACQUISITION:
-                        remedy = "Fit a reference on controls who were scanned so, or add them to it as a new site."
+                        remedy = "Fit a reference on controls who were scanned so, or give them a site of their own."
                     listed = ", ".join(sorted([*known, *self.rare.get(name, ())]))
                     raise InputError(
                         f"{person.name} has {name} {value!r}, but the reference knows only {listed}. {remedy}"

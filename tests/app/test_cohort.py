@@ -6,7 +6,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from bids_brainode.errors import InputError, UsageError
+from bids_brainode.errors import UsageError
+from bids_brainode.hyperbrain.recording import Amount
 from bids_brainode.io.records import Record
 from bids_brainode.normative.contrasts import contrast_groups
 from bids_brainode.normative.covariates import Coding, Person
@@ -189,10 +190,11 @@ def test_a_reference_of_format_1_knows_the_tables_spelling():
     levels = {"sex": ["f", "m"], "site": ["1.1", "um_1"]}
     first, second = ({"sex": "Male", "site": "UM_1"}, {"sex": "F", "site": "1.10"})
     first, second = (Person("sub-1", "", covariates, list) for covariates in (first, second))
-    assert Coding([], {}, levels).covariate_terms(first) == [0, 1, 0, 1]
-    assert Coding([], {}, levels).covariate_terms(second) == [1, 0, 1, 0]
-    with pytest.raises(InputError, match=r"site '1\.10'"):
-        Coding([], {}, levels, spelled=True).covariate_terms(second)
+    old, new = (Coding([0, 0, 0], {}, levels, {}, spelled) for spelled in (False, True))
+    amount = Amount(300, 0, 1)
+    assert old.place(first, amount).row[4:].tolist() == [0, 1, 0, 1]
+    assert old.place(second, amount).row[4:].tolist() == [1, 0, 1, 0]
+    assert new.place(second, amount).unknown == ["the site 1.10"]
 
 
 def test_a_reference_with_acquisitions_gives_the_group_levels_z(app, tmp_path):
@@ -225,4 +227,4 @@ def test_a_reference_with_acquisitions_gives_the_group_levels_z(app, tmp_path):
         tmp_path / "other", tmp_path / "new", "group", *reference, code=16
     )
     describe("other", (20, 21), "Elsewhere")
-    assert "new sites: Elsewhere (2)" in app(tmp_path / "other", tmp_path / "new", "group", *reference)
+    assert "less sure: Elsewhere (2)" in app(tmp_path / "other", tmp_path / "new", "group", *reference)

@@ -160,11 +160,12 @@ def test_a_reference_gives_a_person_the_group_levels_scores(app, against_referen
 def test_a_reference_names_what_does_not_fit(against_reference, demo, people, tmp_path):
     assert "no reference for task-rest_atlas-Seitzman300" in against_reference(code=16)
     assert "low_pass" in against_reference("--atlases", demo.atlas, "--low-pass", 0.1, code=16)
-    for changed, cause in ((people.assign(site="east"), "east"), (people.drop(columns="age"), "needs age")):
-        changed.to_csv(tmp_path / "people.csv")
-        assert cause in against_reference(
-            "--atlases", demo.atlas, "--participants-file", tmp_path / "people.csv", code=1
-        )
+    options = "--atlases", demo.atlas, "--participants-file", tmp_path / "people.csv"
+    people.drop(columns="age").to_csv(tmp_path / "people.csv")
+    assert "needs age" in against_reference(*options, code=1)
+    people.assign(site="east").to_csv(tmp_path / "people.csv")
+    against_reference(*options)
+    assert "the site east, so the null is wider" in " ".join(document(tmp_path / "new", "*_qc.json")["notes"])
 
 
 def test_a_state_is_scored_against_the_same_peoples_baseline_without_their_own(app, tmp_path):

@@ -68,8 +68,9 @@ def test_small_studies_say_what_they_cannot_show(app, tmp_path):
     for said in ("scored against the rest", "4 of 5 people", "100 s are kept", "Calibration cannot be checked"):
         assert said in rest
     assert "Onset (s)" not in page.text and "chance:" not in page.text
-    # There are no participant reports to link to.
-    assert all(link.startswith("#") for link in page.links)
+    # There were no participant reports, so only those who were scored have a page, with their case report.
+    assert {link for link in page.links if not link.startswith("#")} == {f"sub-{n}.html" for n in range(1, 5)}
+    assert "no p for this person" in Page(output / "sub-1.html").text
 
     groups = {"participant_id": [f"sub-{number}" for number in range(1, 6)], "group": [*["control"] * 3, "a", "a"]}
     pd.DataFrame(groups).to_csv(source / "participants.tsv", sep="\t", index=False)

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 from bids_brainode.errors import InputError
+from bids_brainode.io.summaries import CASE_REPORT, clear_case_reports
 from bids_brainode.reports.participant import write_participant_report
 from tests.reports.pages import Page, edit
 from tests.studies import TR, VOLUMES, add_series, document, made_up_series, one, table
@@ -18,8 +19,9 @@ FIGURES = [
 ]
 
 
-def test_the_verdict_comes_first_and_every_figure_follows(demo):
-    page, record = Page(demo.output / "sub-01.html"), document(demo.output, "sub-01_*_qc.json")
+def test_the_verdict_comes_first_and_every_figure_follows(demo, demo_output):
+    clear_case_reports(demo_output)
+    page, record = Page(demo_output / "sub-01.html"), document(demo.output, "sub-01_*_qc.json")
     flags = table(demo.output, "sub-01_*_outliers.tsv").outlier
     minutes = (flags == 0).sum() * record["quality"]["tr"] / 60
     verdict = f"{minutes:.1f} minutes kept {flags.mean():.0%} reconstructed 0 of 60 regions lost"
@@ -29,8 +31,9 @@ def test_the_verdict_comes_first_and_every_figure_follows(demo):
         assert said in page.text
 
 
-def test_without_a_reference_nothing_is_a_finding(demo):
-    page, hyperedges = Page(demo.output / "sub-30.html"), table(demo.output, "sub-30_*hyperedges_scores.tsv")
+def test_without_a_reference_nothing_is_a_finding(demo, demo_output):
+    clear_case_reports(demo_output)
+    page, hyperedges = Page(demo_output / "sub-30.html"), table(demo.output, "sub-30_*hyperedges_scores.tsv")
     assert "These scores are not calibrated: they are not findings" in page.text
     assert "Onset (s)" not in page.text
     assert "Uncalibrated: the highest scores, not findings" in page.figures["Hyperedges"]
@@ -40,8 +43,8 @@ def test_without_a_reference_nothing_is_a_finding(demo):
 def test_the_same_outputs_give_the_same_bytes_in_any_process_and_style(demo, demo_output):
     (demo_output / "sub-01.html").unlink()
     with matplotlib.rc_context({"font.size": 30, "text.usetex": True, "savefig.bbox": "tight"}):
-        written = write_participant_report(demo_output, "01").read_bytes()
-    assert written == (demo.output / "sub-01.html").read_bytes()
+        written = write_participant_report(demo_output, "01").read_text()
+    assert written == CASE_REPORT.sub("", (demo.output / "sub-01.html").read_text())
 
 
 def test_a_broken_file_costs_its_figure_alone(demo_output, caplog):
