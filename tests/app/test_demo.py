@@ -30,8 +30,9 @@ def test_the_demo_finds_the_focal_excess_that_it_planted(demo):
     hyperedges = table(demo.output / "group", "*hyperedges_scores.tsv").query("participant_id > 'sub-26'")
     excess = hyperedges.query("direction == 'too much' and scale == 'focal'")
     best = excess.loc[excess.groupby("participant_id")["score"].idxmax()]
-    assert len(best) == 10 and all(len(planted & set(names.split(","))) >= 3 for names in best["regions"])
-    assert (best["p"] < 0.05).mean() >= 0.5 and (excess.drop(best.index)["p"] >= 0.05).all()
+    members = [set(names.split(",")) for names in best["regions"]]
+    assert len(best) == 10 and all(own <= planted for own in members) and members.count(planted) >= 9
+    assert (best["p"] < 0.05).all() and (excess.drop(best.index)["p"] >= 0.05).all()
     people = table(demo.output / "group", "*participants_scores.tsv").groupby("group")
     assert people["p"].max()["patient"] < 0.05 and abs(people["z"].mean()["control"]) < 0.3
 

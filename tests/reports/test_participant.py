@@ -96,7 +96,7 @@ def test_with_a_reference_only_onsets_that_beat_the_null_are_shown(app, demo, tm
         page, cells = with_p(p, p)
         assert "Hyperedges" not in page.figures and not cells & {"111", "222"}
         assert "no onset is shown" in page.text
-        assert ("too few controls for p-values" in page.text) == np.isnan(p)
+        assert ("There is no p" in page.text) == np.isnan(p)
 
 
 def test_series_with_irregular_times_lost_regions_and_unusable_runs(app, tmp_path):
