@@ -34,7 +34,7 @@ def shortened(run: TimeSeries) -> TimeSeries:
 def main() -> None:
     parser = cohort_parser(__doc__)
     parser.add_argument("--controls", type=int, default=10)
-    parser.add_argument("--studies", type=int, default=40)
+    parser.add_argument("--studies", type=int, default=32)
     parser.add_argument("--scored", type=int, default=4, help="people per study and condition")
     args = parser.parse_args()
     cohort, rng, network = load_cohort(args.cohort, args.atlas), np.random.default_rng(0), load_model()

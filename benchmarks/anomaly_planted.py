@@ -15,6 +15,7 @@ from cohort import load_cohort
 from bids_brainode.arrays import Floats, Mask
 from bids_brainode.hyperbrain.detection import score_run
 from bids_brainode.normative.scoring import fit_reference, score_person
+from bids_brainode.signal.filtering import band_pass
 from bids_brainode.timeseries import TimeSeries
 
 # Regions, share of their variance that is replaced, share of the run, and whether they get the same new signal.
@@ -27,8 +28,10 @@ KINDS = {
 
 
 def plant(run: TimeSeries, kind: str, rng: np.random.Generator) -> tuple[TimeSeries, Mask]:
+    """Change the slow band of an unfiltered `run`, and filter it."""
     count, share, duration, shared = KINDS[kind]
-    values = run.values / run.values.std(0)
+    values = band_pass(run.values, run.tr)
+    raw, values = run.values / values.std(0), values / values.std(0)
     samples, regions = values.shape
     order = np.argsort(-values[:, rng.integers(regions)] @ values) if kind == "network" else rng.permutation(regions)
     chosen = np.isin(np.arange(regions), order[:count])
@@ -37,9 +40,9 @@ def plant(run: TimeSeries, kind: str, rng: np.random.Generator) -> tuple[TimeSer
     during = np.roll(np.arange(samples) < duration * samples, rng.integers((1 - duration) * samples + 1))
     change = ((np.sqrt(1 - share) - 1) * values + np.sqrt(share) * source) * np.outer(during, chosen)
     # Nuisance regression leaves some time courses empty, and a change that filled them would give itself away.
-    courses, sizes, _ = np.linalg.svd(values, full_matrices=False)
-    courses = courses[:, sizes > 0.01 * sizes[len(sizes) // 10]]
-    return replace(run, values=values + courses @ (courses.T @ change)), chosen
+    courses, sizes, _ = np.linalg.svd(raw, full_matrices=False)
+    courses = courses[:, sizes > 0.02 * np.median(sizes)]
+    return replace(run, values=band_pass(raw + courses @ (courses.T @ change), run.tr)), chosen
 
 
 def baseline(controls: list[TimeSeries], runs: list[TimeSeries]) -> Floats:
@@ -56,13 +59,15 @@ def baseline(controls: list[TimeSeries], runs: list[TimeSeries]) -> Floats:
 def main() -> None:
     parser = cohort_parser(__doc__)
     parser.add_argument("--split", default="test")
-    parser.add_argument("--controls", type=int, default=40)
+    parser.add_argument("--controls", type=int, default=30)
+    parser.add_argument("--people", type=int, default=30)
     args = parser.parse_args()
     cohort, rng = load_cohort(args.cohort, args.atlas), np.random.default_rng(0)
     # The bundled weights were trained on the train split, so the reference comes from the other one.
     others = cohort.complete(split={"test": "validation"}.get(args.split, "train"), group="control")
     controls = [cohort.scan(name) for name in rng.permutation(others)[: args.controls]]
-    runs = [cohort.scan(name) for name in cohort.complete(split=args.split, group="control")]
+    runs = [cohort.scan(name, already_filtered=True) for name in cohort.complete(split=args.split, group="control")]
+    runs = runs[: args.people]
     planted = [(kind, *plant(run, kind, rng)) for kind in KINDS for run in runs]
     kinds, altered, chosen = (np.array(part) for part in zip(*planted, strict=True))
 
