@@ -1,18 +1,12 @@
 """Connectomes and anomaly reports from fMRIPrep derivatives."""
 
-from typing import TYPE_CHECKING
-
-if TYPE_CHECKING:
-    from bids_brainode.brainode.inference import reconstruct
+from importlib import import_module
 
 __version__ = "0.1.0"
-__all__ = ["__version__", "reconstruct"]
+_HOMES = {"reconstruct": "brainode.inference", "group_test": "stats.inference", "harmonize": "stats.harmonisation"}
 
 
 def __getattr__(name: str) -> object:
-    # PyTorch takes seconds to import, and `--help` must not wait for it.
-    if name == "reconstruct":
-        from bids_brainode.brainode.inference import reconstruct
-
-        return reconstruct
+    if name in _HOMES:
+        return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

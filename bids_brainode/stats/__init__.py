@@ -1,0 +1,1 @@
+"""Group statistics on arrays and data frames: tests, prediction and harmonisation."""

@@ -1,0 +1,251 @@
+"""From a question and a table of people to the regressions that answer it, or to the reason why none can.
+
+Every regression has one row for each person. A paired question is asked of each person's change between two sessions.
+"""
+
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import product
+
+import numpy as np
+import pandas as pd
+from formulaic import model_matrix
+from scipy.linalg import orth
+
+from bids_brainode.arrays import Floats, Integers
+from bids_brainode.errors import InputError
+
+PERSON = "participant_id"
+# People are only ever exchanged within these.
+BLOCKS = ("site", "acquisition")
+# These are categories even where they are coded as numbers.
+CATEGORIES = ("group", "session", *BLOCKS)
+# Fewer give no usable spread, and their mean would say too much about each of them.
+FEWEST_PEOPLE = 5
+TINY = 1e-8
+
+
+class UnanswerableError(InputError):
+    """The question is well formed, but these people cannot answer it."""
+
+
+@dataclass(frozen=True)
+class Factor:
+    """One column of a term: a `level` against its `reference`, or a number if those are None."""
+
+    column: str
+    level: str | None = None
+    reference: str | None = None
+    paired: bool = False
+
+    def __str__(self) -> str:
+        return self.column if self.level is None else f"{self.column}[{self.level}]"
+
+
+@dataclass(frozen=True)
+class Design:
+    """One regression, with a row for each person.
+
+    Attributes
+    ----------
+    rows, baseline
+        Each person's row of the data, and in a paired design the row that is subtracted from it.
+    tested, nuisance
+        The regressor of interest, and an orthonormal basis of all the others.
+    cells
+        Each person's combination of the term's levels. Cells may differ in spread.
+    blocks
+        People may be exchanged within these. None where only a person's two sessions may be.
+    covariates, within
+        The columns that are adjusted for, and those of them that make the blocks.
+    """
+
+    factors: tuple[Factor, ...]
+    rows: Integers
+    baseline: Integers | None
+    tested: Floats
+    nuisance: Floats
+    cells: Integers
+    blocks: Integers | None
+    covariates: tuple[str, ...]
+    within: tuple[str, ...]
+
+    @property
+    def term(self) -> str:
+        return ":".join(map(str, self.factors))
+
+    def response(self, values: Floats) -> Floats:
+        """What is regressed, given the (rows, features) data."""
+        chosen = values[self.rows].astype(float)
+        return chosen if self.baseline is None else chosen - values[self.baseline]
+
+
+def tidy(people: pd.DataFrame, columns: Iterable[str], rows: int | None = None) -> pd.DataFrame:
+    """The `columns` of `people` as floats or text, by position, and the person whom each row belongs to."""
+    if not isinstance(people, pd.DataFrame):
+        raise InputError(f"people must be a data frame, not a {type(people).__name__}.")
+    if rows is not None and rows != len(people):
+        raise InputError(f"The data have {rows} rows, but people has {len(people)}.")
+    people = people.reset_index(drop=PERSON in people or PERSON not in people.index.names)
+    table = pd.DataFrame({PERSON: people.get(PERSON, people.index)}).astype(str)
+    for name in dict.fromkeys(columns):
+        if name not in people:
+            raise InputError(f"There is no column {name!r}. The columns are: {', '.join(map(str, people))}.")
+        values = people[name].infer_objects()
+        if name in CATEGORIES or not pd.api.types.is_any_real_numeric_dtype(values):
+            table[name] = values.map(_as_level, na_action="ignore").astype(object)
+        elif np.isinf(values := values.astype(float)).any():
+            raise InputError(f"The column {name} has an infinite value.")
+        else:
+            table[name] = values
+    return table
+
+
+def is_number(values: pd.Series) -> bool:
+    return values.dtype.kind == "f"
+
+
+def levels_of(values: pd.Series, reference: str | None = None) -> list[str]:
+    """The reference, then the other levels by name. By default the reference is `control`, or else the first."""
+    levels = sorted(values.dropna().unique(), key=lambda text: re.sub(r"\d+", lambda n: n[0].zfill(20), text))
+    if reference is not None and _as_level(reference) not in levels:
+        raise UnanswerableError(f"nobody has {values.name} {reference!r}, only {', '.join(levels)}")
+    first = "control" if reference is None else _as_level(reference)
+    return sorted(levels, key=lambda level: level != first)
+
+
+def contrasts_of(table: pd.DataFrame, term: str, references: Mapping[str, str]) -> list[tuple[Factor, ...]]:
+    """A term's contrasts: each level against its reference, in every combination. `table` is tidy."""
+    choices = []
+    for name in term.split(":"):
+        if table[name].nunique() < 2:
+            raise UnanswerableError(f"{name} has fewer than two different values")
+        paired = bool(table.groupby(PERSON)[name].nunique().max() > 1)
+        if is_number(table[name]):
+            choices.append([Factor(name)])
+        else:
+            reference, *others = levels_of(table[name], references.get(name))
+            choices.append([Factor(name, level, reference, paired) for level in others])
+    return list(product(*choices))
+
+
+def make_design(
+    table: pd.DataFrame, factors: Sequence[Factor], covariates: Sequence[str], blocks: Sequence[str]
+) -> Design:
+    """The regression for one contrast, on those who are in its levels and have every value that it needs."""
+    named = [factor.column for factor in factors]
+    covariates = [name for name in dict.fromkeys([*blocks, *covariates]) if name not in named]
+    for factor in factors:
+        if factor.level is not None:
+            table = table[table[factor.column].isin([factor.level, factor.reference])]
+    table = table.dropna(subset=[*named, *covariates])
+    pairing = next((factor for factor in factors if factor.paired), None)
+    between = [factor for factor in factors if factor is not pairing]
+    later, first = _pairs(table, pairing, between)
+
+    categories = [factor.column for factor in between if factor.level is not None]
+    cells = _combinations([first[name] for name in categories], len(first))
+    if (fewest := np.bincount(cells, minlength=2 ** len(categories)).min()) < FEWEST_PEOPLE:
+        who = f"in one {' by '.join(categories)}" if categories else "with the values needed"
+        both = f" and both {pairing.reference} and {pairing.level}" if pairing else ""
+        raise UnanswerableError(f"a test needs {FEWEST_PEOPLE} people {who}{both}, and there are {fewest}")
+
+    tested, lower_order = _product(first, between)
+    columns = {name: coded(first[name]) if between else np.empty((len(first), 0)) for name in covariates}
+    if pairing:
+        for name in covariates:
+            before, after = np.split(coded(pd.concat([first[name], later[name]])), 2)
+            columns[name] = np.column_stack([columns[name], after - before])
+    columns = {name: values for name, values in columns.items() if np.abs(values).sum() > TINY}
+    nuisance = _basis([lower_order, *columns.values()])
+    _check_separable(tested, lower_order, columns, nuisance)
+
+    within = tuple(name for name in blocks if name in columns and between)
+    strata = _combinations([part[name] for name in within for part in (first, later)], len(first))
+    baseline = first.index.to_numpy() if pairing else None
+    exchangeable = strata if between else None
+    return Design(
+        tuple(factors), later.index.to_numpy(), baseline, tested, nuisance, cells, exchangeable, tuple(columns), within
+    )
+
+
+def coded(values: pd.Series) -> Floats:
+    """Centred columns for a covariate: itself in SDs, or an indicator for each level."""
+    if is_number(values):
+        return ((values - values.mean()) / (values.std() if values.nunique() > 1 else np.inf)).to_numpy()[:, None]
+    indicators = pd.get_dummies(values).to_numpy(float)
+    return indicators - indicators.mean(0)
+
+
+def residualise(values: Floats, basis: Floats) -> Floats:
+    return values - basis @ (basis.T @ values)
+
+
+def leverage(basis: Floats, tested: Floats) -> Floats:
+    """Of each person, given the nuisance `basis` and the regressor less that."""
+    return np.square(basis).sum(1) + tested**2 / np.square(tested).sum()
+
+
+def rests_on_one(basis: Floats, tested: Floats) -> bool:
+    """Whether someone moves the effect but is fitted exactly, so that their error cannot be estimated."""
+    return bool(np.any((tested**2 > TINY * np.square(tested).sum()) & (leverage(basis, tested) > 1 - TINY)))
+
+
+def _as_level(value: object) -> str:
+    return f"{value:.15g}" if isinstance(value, float) else str(value)
+
+
+def _pairs(table: pd.DataFrame, pairing: Factor | None, between: Sequence[Factor]) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """Each person's later and first row, aligned. Without a pairing, both are their only row."""
+    if (twice := table.duplicated([PERSON, pairing.column] if pairing else PERSON)).any():
+        raise UnanswerableError(
+            f"{table[PERSON][twice].iloc[0]} would count twice. Give one row for each person, or test their sessions"
+        )
+    if pairing is None:
+        return table, table
+    if changing := [factor.column for factor in between if factor.paired]:
+        raise UnanswerableError(f"both {pairing.column} and {changing[0]} change within people")
+    table = table[table.duplicated(PERSON, keep=False)].sort_values(PERSON)
+    is_later = table[pairing.column] == pairing.level
+    return table[is_later], table[~is_later]
+
+
+def _combinations(columns: Sequence[pd.Series], count: int) -> Integers:
+    codes = np.column_stack([np.zeros(count, int), *(column.factorize()[0] for column in columns)])
+    return np.unique(codes, axis=0, return_inverse=True)[1].ravel()
+
+
+def _product(table: pd.DataFrame, factors: Sequence[Factor]) -> tuple[Floats, Floats]:
+    """The product of the factors, and the intercept and every lower-order product."""
+    # A formula is code, so the users' own names stay out of it.
+    values = {
+        f"x{number}": table[factor.column] - table[factor.column].mean()
+        if factor.level is None
+        else (table[factor.column] == factor.level).astype(float)
+        for number, factor in enumerate(factors)
+    }
+    matrix = model_matrix(" * ".join(values) or "1", pd.DataFrame(values, table.index)).to_numpy(float)
+    return matrix[:, -1], matrix[:, :-1]
+
+
+def _basis(columns: Sequence[Floats]) -> Floats:
+    stacked = np.column_stack(columns)
+    return orth(stacked / np.linalg.norm(stacked, axis=0).clip(1e-300), rcond=TINY) if stacked.size else stacked
+
+
+def _check_separable(tested: Floats, lower_order: Floats, columns: Mapping[str, Floats], nuisance: Floats) -> None:
+    def explains(basis: Floats) -> bool:
+        return bool(np.square(residualise(tested, basis)).sum() <= TINY * np.square(tested).sum())
+
+    if explains(_basis([lower_order])):
+        raise UnanswerableError("it does not vary among the people who have every value")
+    for name, values in columns.items():
+        if explains(_basis([lower_order, values])):
+            raise UnanswerableError(f"it is aliased with {name}, so the two cannot be told apart")
+    if len(tested) - nuisance.shape[1] < 3:
+        raise UnanswerableError(f"{len(tested)} people are too few to adjust for {', '.join(columns)}")
+    if explains(nuisance):
+        raise UnanswerableError(f"it is aliased with {', '.join(columns)} together")
+    if rests_on_one(nuisance, residualise(tested, nuisance)):
+        raise UnanswerableError(f"it rests on a single person, after adjusting for {', '.join(columns) or 'the rest'}")

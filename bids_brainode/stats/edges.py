@@ -1,0 +1,108 @@
+"""The edges of many connectomes, read a block at a time so that a large study is never copied whole."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy import sparse
+
+from bids_brainode.arrays import Floats, Integers
+from bids_brainode.errors import InputError
+from bids_brainode.stats.tangent import tangent, tangent_reference
+
+BLOCK, SAMPLE = 2_048, 2_000
+# Keeps Fisher's z finite for identical series.
+NEARLY_ONE = 1 - 1e-7
+
+
+@dataclass(frozen=True)
+class Features:
+    """A (rows, features) array, or the upper triangles of a (rows, regions, regions) one."""
+
+    data: Floats
+    fisher_z: bool = False
+
+    def __len__(self) -> int:
+        return self.data.shape[1] if self.data.ndim == 2 else len(self.ends[0])
+
+    @cached_property
+    def ends(self) -> tuple[Integers, Integers]:
+        """The two regions of each edge."""
+        first, second = np.triu_indices(self.data.shape[1], 1)
+        return first, second
+
+    def take(self, features: slice | Integers) -> Floats:
+        if self.data.ndim == 2:
+            values = self.data[:, features].astype(float)
+        else:
+            values = self.data[:, self.ends[0][features], self.ends[1][features]].astype(float, order="C")
+        if np.isinf(values).any():
+            raise InputError("The data hold an infinite value. Use NaN for what is missing.")
+        if not self.fisher_z:
+            return values
+        if (np.abs(values) > 1 + 1e-5).any():
+            raise InputError("The connectomes hold values beyond 1, so they are no correlations. Use fisher_z=False.")
+        return np.arctanh(values.clip(-NEARLY_ONE, NEARLY_ONE))
+
+    def blocks(self) -> Iterator[tuple[slice, Floats]]:
+        for start in range(0, len(self), BLOCK):
+            block = slice(start, min(start + BLOCK, len(self)))
+            yield block, self.take(block)
+
+    def sample(self) -> Floats:
+        """Evenly spaced features."""
+        return self.take(np.linspace(0, len(self) - 1, min(len(self), SAMPLE)).astype(int))
+
+
+def as_features(correlations: Floats, kind: str, reference_rows: Integers | None = None) -> Features:
+    """Edges in Fisher's z; or for the `tangent` kind, in the tangent space at the mean of `reference_rows`."""
+    if kind == "tangent":
+        return Features(tangent(correlations, tangent_reference(correlations, reference_rows)))
+    return Features(correlations, fisher_z=True)
+
+
+def as_numbers(data: ArrayLike, dimensions: tuple[int, ...] = (2, 3)) -> Floats:
+    """Check a caller's array, without copying one that already holds floats."""
+    try:
+        values = np.asarray(data)
+        values = values if values.dtype.kind == "f" else values.astype(float)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"The data must be an array of numbers: {error}") from error
+    square = values.ndim != 3 or values.shape[1] == values.shape[2] > 1
+    if values.ndim not in dimensions or not square or not values.size:
+        shapes = " or ".join({2: "(people, features)", 3: "(people, regions, regions)"}[d] for d in dimensions)
+        raise InputError(f"The data must have the shape {shapes}, not {values.shape}.")
+    return values
+
+
+class Averages:
+    """Each person's mean over sets of edges, gathered a block at a time.
+
+    An edge that a person lacks must not move their mean just because it is a strong one. So their departures from
+    each edge's mean are averaged, and the mean of the set is added.
+    """
+
+    def __init__(self, members: sparse.csr_array, people: int) -> None:
+        self._members = members
+        self._departures, self._counts = np.zeros((2, people, members.shape[1]))
+        self._means, self._edges = np.zeros((2, members.shape[1]))
+
+    def add(self, block: slice, values: Floats) -> None:
+        members, present = self._members[block], ~np.isnan(values)
+        means = np.nansum(values, axis=0) / present.sum(0).clip(1)
+        self._departures += np.where(present, values - means, 0) @ members
+        self._counts += present.astype(float) @ members
+        self._means += means @ members
+        self._edges += present.any(0).astype(float) @ members
+
+    def result(self) -> Floats:
+        with np.errstate(invalid="ignore"):
+            return self._departures / self._counts + self._means / self._edges
+
+
+def membership(sets: Integers, count: int) -> sparse.csr_array:
+    """(edges, count) indicators, from each edge's set. An edge whose set is negative is in none."""
+    edges = np.flatnonzero(sets >= 0)
+    return sparse.csr_array((np.ones(len(edges)), (edges, sets[edges])), shape=(len(sets), count))

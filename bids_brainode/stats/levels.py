@@ -1,0 +1,182 @@
+"""One contrast at each level: features or edges, regions, pairs of networks, components and the whole connectome.
+
+All levels share one set of shuffles, and the edges are shuffled only once for all that build on them.
+"""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+import pandas as pd
+import torch
+from scipy import sparse, stats
+from scipy.sparse.csgraph import connected_components
+
+from bids_brainode.arrays import Floats, Integers
+from bids_brainode.stats.edges import Averages, Features, membership
+from bids_brainode.stats.glm import Model
+from bids_brainode.stats.permutation import Shuffles
+
+LEVELS = ("edges", "regions", "networks", "components", "omnibus")
+
+
+@dataclass(frozen=True)
+class Atlas:
+    """The regions' names, and their networks, which are NaN where unknown."""
+
+    names: pd.Series
+    networks: pd.Series
+
+    def network_pairs(self, first: Integers, second: Integers) -> tuple[pd.DataFrame, Integers]:
+        """The pairs of networks that have edges, and the pair of each edge between these regions, or -1."""
+        codes, names = pd.factorize(self.networks, sort=True)
+        low, high = np.sort([codes[first], codes[second]], axis=0)
+        keys = np.where(low < 0, -1, low * len(names) + high)
+        found = np.unique(keys[keys >= 0])
+        low, high = np.divmod(found, max(len(names), 1))
+        pairs = pd.DataFrame({"network": names[low], "other_network": names[high]})
+        return pairs, np.where(keys < 0, -1, np.searchsorted(found, keys))
+
+
+class Null:
+    """What is kept of each shuffle's t: the largest, each region's evidence, and the edges beyond `threshold`."""
+
+    def __init__(self, features: Features, shuffles: int, dof: float, by_region: bool, threshold: float | None) -> None:
+        self.features, self.dof, self.threshold = features, dof, threshold
+        self.largest = np.zeros(shuffles)
+        self.evidence = np.zeros((features.data.shape[1] if by_region else 0, shuffles))
+        # By a batch's first shuffle: rows of (edge, shuffle within the batch, whether t is positive).
+        self.beyond: dict[int, list[Integers]] = {}
+
+    def add(self, block: slice, shuffles: slice, t: torch.Tensor) -> None:
+        size = t.abs()
+        self.largest[shuffles] = np.maximum(self.largest[shuffles], size.amax(0).cpu().numpy())
+        if self.threshold is not None:
+            edge, shuffle = torch.nonzero(size > self.threshold).T
+            found = torch.stack([edge + block.start, shuffle, t[edge, shuffle] > 0])
+            self.beyond.setdefault(shuffles.start, []).append(found.int().cpu().numpy())
+        if len(self.evidence):
+            # Close to the squared z with the same p, so that one wild t cannot make a region.
+            squares = size.square_().div_(self.dof).log1p_()
+            sums = squares.new_zeros((len(self.evidence), t.shape[1]))
+            for regions in self.features.ends:
+                sums.index_add_(0, torch.from_numpy(regions[block]).to(t.device), squares)
+            self.evidence[:, shuffles] += self.dof * sums.cpu().numpy()
+
+    def components(self, start: int) -> tuple[Integers, Integers, Integers]:
+        """For each edge beyond the threshold in one batch: the edge, its shuffle, and its component."""
+        edge, shuffle, positive = np.concatenate(self.beyond[start], axis=1).astype(int)
+        # One graph holds a copy of the regions for each shuffle and sign.
+        offset = (2 * shuffle + positive) * self.features.data.shape[1]
+        first, second = (offset + regions[edge] for regions in self.features.ends)
+        graph = sparse.coo_array((np.ones(len(edge)), (first, second)), shape=(second.max(initial=0) + 1,) * 2)
+        return edge, start + shuffle, connected_components(graph, directed=False)[1][first]
+
+
+def of_features(model: Model, shuffles: Shuffles, response: Floats) -> pd.DataFrame:
+    """Test each column of a (people, features) response, and correct over them."""
+    fit, null = model.fit(response), Null(Features(response), len(shuffles), model.dof, False, None)
+    shuffles.each_t(fit.residuals, partial(null.add, slice(None)))
+    return _corrected(fit.table(), model, shuffles, null)
+
+
+def scan(
+    model: Model, shuffles: Shuffles, features: Features, by_region: bool = False, threshold: float | None = None
+) -> tuple[pd.DataFrame, Null]:
+    """Test every feature, a block at a time."""
+    null, tables = Null(features, len(shuffles), model.dof, by_region, threshold), []
+    for block, values in features.blocks():
+        fit = model.fit(model.design.response(values))
+        shuffles.each_t(fit.residuals, partial(null.add, block))
+        tables.append(fit.table())
+    return _corrected(pd.concat(tables, ignore_index=True), model, shuffles, null), null
+
+
+def of_connectomes(
+    model: Model, shuffles: Shuffles, features: Features, atlas: Atlas, levels: Collection[str], forming_p: float
+) -> dict[str, pd.DataFrame]:
+    """A table for each of `levels`, and always for the edges. Those with p under `forming_p` form the components."""
+    threshold = float(stats.t.isf(forming_p / 2, model.dof)) if "components" in levels else None
+    edges, null = scan(model, shuffles, features, "regions" in levels, threshold)
+    (first, second), count = features.ends, len(atlas.names)
+    ends = {"region": first, "other_region": second}
+    names = pd.DataFrame({name: pd.Categorical.from_codes(codes, atlas.names) for name, codes in ends.items()})
+    tables = {"edges": names.join(edges)}
+    real = Null(features, 1, model.dof, "regions" in levels, threshold)
+    real.add(slice(0, len(features)), slice(0, 1), torch.from_numpy(np.nan_to_num(model.comparable_t(edges)))[:, None])
+    if "components" in levels:
+        tables["components"], tables["edges"]["component"] = _components(shuffles, tables["edges"], real, null)
+    if not {"regions", "networks", "omnibus"} & set(levels):
+        return tables
+
+    pairs, pair_of_edge = atlas.network_pairs(first, second)
+    of_region = membership(first, count) + membership(second, count)
+    sets = [of_region, membership(pair_of_edge, len(pairs)), membership(np.zeros_like(first), 1)]
+    averages = Averages(sparse.hstack(sets, format="csr"), len(model.design.rows))
+    for block, values in features.blocks():
+        averages.add(block, model.design.response(values))
+    by_region, by_pair, overall = np.split(averages.result(), [count, -1], axis=1)
+    if "regions" in levels:
+        tested = edges["t"].notna().to_numpy(float) @ of_region
+        regions = _regions(model.fit(by_region).table(), shuffles, tested, real, null)
+        tables["regions"] = atlas.names.to_frame("region").join(regions)
+    if "networks" in levels and len(pairs):
+        tables["networks"] = pairs.join(of_features(model, shuffles, by_pair))
+    if "omnibus" in levels:
+        tables["omnibus"] = _omnibus(model, shuffles, features, by_region, overall)
+    return tables
+
+
+def _corrected(table: pd.DataFrame, model: Model, shuffles: Shuffles, null: Null) -> pd.DataFrame:
+    p_fwe = shuffles.p(np.abs(model.comparable_t(table)), null.largest)
+    return table.assign(p_fdr=_fdr(table["p"]), p_fwe=np.maximum(p_fwe, table["p"]))
+
+
+def _fdr(p: pd.Series) -> pd.Series:
+    tested = p.dropna()
+    return pd.Series(stats.false_discovery_control(tested), tested.index, float)
+
+
+def _regions(means: pd.DataFrame, shuffles: Shuffles, tested: Floats, real: Null, null: Null) -> pd.DataFrame:
+    """The p is for any change in a region's edges, even if gains and losses cancel in the effect on their mean."""
+    observed = real.evidence[:, 0] / np.where(tested > 0, tested, np.nan)
+    chance = null.evidence / tested.clip(1)[:, None]
+    p = pd.Series([float(shuffles.p(value, own)) for value, own in zip(observed, chance, strict=True)])
+    corrected = {"p_fdr": _fdr(p), "p_fwe": shuffles.p(observed, chance.max(0))}
+    return means.drop(columns="p").assign(statistic=observed, p=p, **corrected)
+
+
+def _components(shuffles: Shuffles, edges: pd.DataFrame, real: Null, null: Null) -> tuple[pd.DataFrame, pd.Series]:
+    """The network-based statistic, by extent and for each sign apart. Also returns each edge's component."""
+    largest = np.zeros(len(shuffles))
+    for start in null.beyond:
+        _, shuffle, component = null.components(start)
+        np.maximum.at(largest, shuffle, np.bincount(component)[component])
+    edge, _, component = real.components(0)
+    sizes = pd.Series(component).value_counts()
+    number = pd.Series(sizes.index.get_indexer(component) + 1, edge, "Int64", "component")
+    members = edges.loc[edge].join(number)
+    table = members.groupby("component").agg(n=("n", "min"), edges=("n", "size"), effect=("effect", "mean"))
+    table.insert(
+        2, "regions", members.melt("component", ["region", "other_region"]).groupby("component").value.nunique()
+    )
+    p = shuffles.p(table["edges"].to_numpy(float), largest)
+    return table.assign(p=p, p_fwe=p).reset_index(), number
+
+
+def _omnibus(model: Model, shuffles: Shuffles, features: Features, by_region: Floats, overall: Floats) -> pd.DataFrame:
+    """The mean of all edges, and the pattern without it: the global signal would swamp one test of both."""
+    gram, (first, second) = np.zeros((len(overall),) * 2, np.float32), features.ends
+    for block, values in features.blocks():
+        pattern = model.design.response(values) - by_region[:, first[block]] - by_region[:, second[block]] + overall
+        residuals = model.fit(pattern).residuals
+        gram += residuals @ residuals.T
+    observed, null = shuffles.pooled_f(gram)
+    statistic = np.array([observed if gram.any() else np.nan])
+    pattern_row = pd.DataFrame({"n": len(overall), "statistic": statistic, "p": shuffles.p(statistic, null)})
+    mean_row = of_features(model, shuffles, overall)
+    mean_row = mean_row.assign(statistic=np.nan, p=mean_row.pop("p_fwe")).drop(columns="p_fdr")
+    table = pd.concat([mean_row, pattern_row], ignore_index=True)
+    table.insert(0, "measure", ["mean", "pattern"])
+    return table.assign(p=table.pop("p")).assign(p_fwe=lambda own: (2 * own["p"]).clip(upper=1))
