@@ -46,7 +46,7 @@ def draw_connectomes(connectomes: Mapping[str, Floats], regions: pd.DataFrame) -
         image = ax.imshow(cells, colours, vmin=-1, vmax=1, interpolation="none", extent=extent)
         ax.set(title=short(title, 40), xlabel="Region", ylabel="Region")
         ax.spines[:].set_visible(False)
-        _mark_networks(ax, regions["network"])
+        mark_networks(ax, regions["network"])
         ax.label_outer()
     for ax in axes[len(connectomes) :]:
         ax.set_axis_off()
@@ -54,7 +54,7 @@ def draw_connectomes(connectomes: Mapping[str, Floats], regions: pd.DataFrame) -
     return figure
 
 
-def _mark_networks(ax: Axes, networks: pd.Series) -> None:
+def mark_networks(ax: Axes, networks: pd.Series) -> None:
     sizes = networks.value_counts().sort_index()
     if sizes.empty:
         return

@@ -6,6 +6,7 @@ Every regression has one row for each person. A paired question is asked of each
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import product
 
 import numpy as np
@@ -51,8 +52,8 @@ class Design:
     ----------
     rows, baseline
         Each person's row of the data, and in a paired design the row that is subtracted from it.
-    tested, nuisance
-        The regressor of interest, and an orthonormal basis of all the others.
+    terms, adjusters
+        The columns of the term, of which the last is tested, and those of the covariates.
     cells
         Each person's combination of the term's levels. Cells may differ in spread.
     blocks
@@ -64,8 +65,8 @@ class Design:
     factors: tuple[Factor, ...]
     rows: Integers
     baseline: Integers | None
-    tested: Floats
-    nuisance: Floats
+    terms: Floats
+    adjusters: Floats
     cells: Integers
     blocks: Integers | None
     covariates: tuple[str, ...]
@@ -74,6 +75,21 @@ class Design:
     @property
     def term(self) -> str:
         return ":".join(map(str, self.factors))
+
+    @property
+    def tested(self) -> Floats:
+        return self.terms[:, -1]
+
+    @cached_property
+    def nuisance(self) -> Floats:
+        """An orthonormal basis of every column but the tested one."""
+        return _basis([self.terms[:, :-1], self.adjusters])
+
+    def adjusted(self, response: Floats) -> Floats:
+        """One feature's response less the covariates' effects, for plotting."""
+        present, columns = ~np.isnan(response), np.column_stack([self.terms, self.adjusters])
+        slopes = np.linalg.lstsq(columns[present], response[present], TINY)[0]
+        return response - self.adjusters @ slopes[self.terms.shape[1] :]
 
     def response(self, values: Floats) -> Floats:
         """What is regressed, given the (rows, features) data."""
@@ -151,23 +167,29 @@ def make_design(
         both = f" and both {pairing.reference} and {pairing.level}" if pairing else ""
         raise UnanswerableError(f"a test needs {FEWEST_PEOPLE} people {who}{both}, and there are {fewest}")
 
-    tested, lower_order = _product(first, between)
-    columns = {name: coded(first[name]) if between else np.empty((len(first), 0)) for name in covariates}
+    terms = _product(first, between)
+    columns = {name: coded(first[name]) if between else terms[:, :0] for name in covariates}
     if pairing:
         for name in covariates:
             before, after = np.split(coded(pd.concat([first[name], later[name]])), 2)
             columns[name] = np.column_stack([columns[name], after - before])
     columns = {name: values for name, values in columns.items() if np.abs(values).sum() > TINY}
-    nuisance = _basis([lower_order, *columns.values()])
-    _check_separable(tested, lower_order, columns, nuisance)
-
     within = tuple(name for name in blocks if name in columns and between)
     strata = _combinations([part[name] for name in within for part in (first, later)], len(first))
-    baseline = first.index.to_numpy() if pairing else None
-    exchangeable = strata if between else None
-    return Design(
-        tuple(factors), later.index.to_numpy(), baseline, tested, nuisance, cells, exchangeable, tuple(columns), within
+    design = Design(
+        factors=tuple(factors),
+        rows=later.index.to_numpy(),
+        baseline=first.index.to_numpy() if pairing else None,
+        terms=terms,
+        # Each block has a mean of its own, so that like is compared with like.
+        adjusters=np.column_stack([*columns.values(), coded(pd.Series(strata))]),
+        cells=cells,
+        blocks=strata if between else None,
+        covariates=tuple(columns),
+        within=within,
     )
+    _check_separable(design, columns, table)
+    return design
 
 
 def coded(values: pd.Series) -> Floats:
@@ -216,25 +238,27 @@ def _combinations(columns: Sequence[pd.Series], count: int) -> Integers:
     return np.unique(codes, axis=0, return_inverse=True)[1].ravel()
 
 
-def _product(table: pd.DataFrame, factors: Sequence[Factor]) -> tuple[Floats, Floats]:
-    """The product of the factors, and the intercept and every lower-order product."""
+def _product(table: pd.DataFrame, factors: Sequence[Factor]) -> Floats:
+    """The intercept and every product of the factors, ending with that of them all."""
     # A formula is code, so the users' own names stay out of it.
     values = {
-        f"x{number}": table[factor.column] - table[factor.column].mean()
+        f"x{number}": coded(table[factor.column])[:, 0] * table[factor.column].std()
         if factor.level is None
         else (table[factor.column] == factor.level).astype(float)
         for number, factor in enumerate(factors)
     }
-    matrix = model_matrix(" * ".join(values) or "1", pd.DataFrame(values, table.index)).to_numpy(float)
-    return matrix[:, -1], matrix[:, :-1]
+    return model_matrix(" * ".join(values) or "1", pd.DataFrame(values, table.index)).to_numpy(float)
 
 
 def _basis(columns: Sequence[Floats]) -> Floats:
     stacked = np.column_stack(columns)
-    return orth(stacked / np.linalg.norm(stacked, axis=0).clip(1e-300), rcond=TINY) if stacked.size else stacked
+    lengths = np.linalg.norm(stacked, axis=0)
+    return orth(stacked[:, lengths > 0] / lengths[lengths > 0], rcond=TINY)
 
 
-def _check_separable(tested: Floats, lower_order: Floats, columns: Mapping[str, Floats], nuisance: Floats) -> None:
+def _check_separable(design: Design, columns: Mapping[str, Floats], table: pd.DataFrame) -> None:
+    tested, lower_order, nuisance = design.tested, design.terms[:, :-1], design.nuisance
+
     def explains(basis: Floats) -> bool:
         return bool(np.square(residualise(tested, basis)).sum() <= TINY * np.square(tested).sum())
 
@@ -242,7 +266,8 @@ def _check_separable(tested: Floats, lower_order: Floats, columns: Mapping[str, 
         raise UnanswerableError("it does not vary among the people who have every value")
     for name, values in columns.items():
         if explains(_basis([lower_order, values])):
-            raise UnanswerableError(f"it is aliased with {name}, so the two cannot be told apart")
+            levels = "" if is_number(table[name]) else f" ({', '.join(levels_of(table[name])[:6])})"
+            raise UnanswerableError(f"it is aliased with {name}{levels}, so the two cannot be told apart")
     if len(tested) - nuisance.shape[1] < 3:
         raise UnanswerableError(f"{len(tested)} people are too few to adjust for {', '.join(columns)}")
     if explains(nuisance):

@@ -1,0 +1,133 @@
+"""Figures of what a group test or a prediction found, each drawn from its table."""
+
+from itertools import cycle
+
+import numpy as np
+import pandas as pd
+from matplotlib import colormaps
+from matplotlib.axes import Axes
+from matplotlib.cm import ScalarMappable
+from matplotlib.colors import Normalize
+from matplotlib.figure import Figure
+
+from bids_brainode.arrays import Floats
+from bids_brainode.reports.connectomes import by_network, mark_networks
+from bids_brainode.reports.drawing import BLUE, FAINT, GREY, INK, SIGNED, VERMILION, WIDTH, canvas, short
+from bids_brainode.reports.strips import GOLDEN_RATIO
+from bids_brainode.reports.tables import ALPHA
+
+MOST_EDGES_DRAWN = 200
+
+
+def draw_difference(edges: pd.DataFrame, networks: pd.DataFrame, regions: pd.DataFrame, label: str) -> Figure:
+    """Every edge's effect below the diagonal and the significant ones above it, beside the networks' effects."""
+    figure, axes = canvas(3.9 if len(networks) else 5.4, 1, 1 + bool(len(networks)))
+    figure.set_layout_engine("compressed")
+    order = by_network(regions)
+    cells = _triangles(edges, pd.Index(order["region"]), "region")
+    _draw_cells(axes[0], cells, edges["effect"].abs().quantile(0.999), label, extent=(0, len(order), len(order), 0))
+    axes[0].set(title="Edges")
+    mark_networks(axes[0], order["network"])
+    if len(networks):
+        names = pd.Index(sorted({*networks["network"], *networks["other_network"]}))
+        _draw_cells(axes[1], _triangles(networks, names, "network"), networks["effect"].abs().max(), label)
+        found = networks[networks["p_fwe"] < ALPHA]
+        places = np.sort([names.get_indexer(found["network"]), names.get_indexer(found["other_network"])], axis=0)
+        axes[1].scatter(places[1], places[0], 22, "white", edgecolors=INK, linewidths=0.7)
+        ticks = {"ticks": range(len(names)), "labels": [short(name, 20) for name in names], "fontsize": 7}
+        axes[1].set_xticks(**ticks, rotation=90)
+        axes[1].set_yticks(**ticks)
+        axes[1].set(title="Pairs of networks")
+    return figure
+
+
+def draw_edges(edges: pd.DataFrame, regions: pd.DataFrame, label: str) -> Figure:
+    """The strongest of `edges` on a glass brain."""
+    from nilearn.plotting import plot_connectome
+
+    edges = edges.nsmallest(MOST_EDGES_DRAWN, "p")
+    names = pd.Index(sorted({*edges["region"], *edges["other_region"]}))
+    effects = np.zeros((len(names), len(names)))
+    effects[names.get_indexer(edges["region"]), names.get_indexer(edges["other_region"])] = edges["effect"]
+    effects += effects.T
+    figure, reach = Figure((WIDTH, 2.9)), np.abs(effects).max()
+    plot_connectome(
+        effects,
+        regions.set_index("region").loc[names, ["x", "y", "z"]].to_numpy(float),
+        node_color=INK,
+        node_size=list(4 + 40 * (effects != 0).sum(0) / max((effects != 0).sum(0).max(), 8)),
+        edge_cmap=SIGNED,
+        edge_vmin=-reach,
+        edge_vmax=reach,
+        edge_kwargs={"linewidth": 1},
+        display_mode="lzr",
+        colorbar=False,
+        figure=figure,
+        axes=(0, 0.18, 1, 0.82),
+    )
+    scale = ScalarMappable(Normalize(-reach, reach), SIGNED)
+    bar = figure.colorbar(scale, figure.add_axes((0.35, 0.14, 0.3, 0.03)), orientation="horizontal", label=label)
+    bar.outline.set_linewidth(0)
+    return figure
+
+
+def draw_leading(values: pd.DataFrame, across: str, label: str) -> Figure:
+    """A plot for each edge of `values`: each person's `value` by their `level`, and against `x` if they have one."""
+    edges = list(values.groupby(["region", "other_region"], sort=False, observed=True))
+    columns = min(len(edges), 3)
+    figure, axes = canvas(2.3 * -(-len(edges) // columns), -(-len(edges) // columns), columns)
+    size = float(np.clip(120 / np.sqrt(len(edges[0][1])), 3, 16))
+    for ax, (ends, own) in zip(axes, edges, strict=False):
+        levels = list(own.dropna(subset="value").groupby(own["level"].fillna(""), sort=False))
+        for place, ((level, people), colour) in enumerate(zip(levels, cycle([BLUE, VERMILION]))):
+            if own["x"].notna().any():
+                x, span = people["x"], np.array([people["x"].min(), people["x"].max()])
+                ax.plot(span, np.polyval(np.polyfit(x, people["value"], 1), span), color=colour, label=short(level))
+            else:
+                x = place + 0.5 * (np.arange(len(people)) * GOLDEN_RATIO % 1 - 0.5)
+                ax.hlines(people["value"].mean(), place - 0.35, place + 0.35, INK, zorder=3)
+                ax.set_xticks(range(len(levels)), [short(name, 48 // len(levels)) for name, _ in levels])
+            ax.scatter(x, people["value"], size, colour, alpha=0.6, linewidths=0)
+        ax.axhline(0, color=FAINT, linewidth=0.8, zorder=0)
+        ax.set_title("\n".join(short(name, 34) for name in ends), fontsize=8)
+        ax.set(xlabel=short(across), ylabel=label if ax.get_subplotspec().is_first_col() else "")
+    if values["x"].notna().any() and values["level"].nunique() > 1:
+        axes[0].legend()
+    for ax in axes[len(edges) :]:
+        ax.set_axis_off()
+    return figure
+
+
+def draw_prediction(scores: pd.DataFrame, is_measure: bool) -> Figure:
+    """One target's held-out predictions: against the measure, or as an ROC curve."""
+    titles = {"predicted": "People held out", "predicted_new_site": "Whole sites held out"}
+    shown = [name for name in titles if name in scores and scores[name].notna().any()]
+    figure, axes = canvas(3.1, 1, len(shown))
+    for ax, name in zip(axes, shown, strict=True):
+        if is_measure:
+            ax.scatter(scores["observed"], scores[name], 9, BLUE, alpha=0.6, linewidths=0)
+            ax.set(xlabel="Observed", ylabel="Predicted")
+        else:
+            cases = scores.sort_values(name, ascending=False)["observed"].to_numpy(float)
+            rates = [np.r_[0, np.cumsum(side) / side.sum()] for side in (1 - cases, cases)]
+            ax.plot([0, 1], [0, 1], color=FAINT)
+            ax.plot(*rates, color=BLUE)
+            ax.set(xlabel="1 - specificity", ylabel="Sensitivity")
+        ax.set(title=titles[name], box_aspect=1)
+    return figure
+
+
+def _triangles(table: pd.DataFrame, names: pd.Index, key: str) -> Floats:
+    low, high = np.sort([names.get_indexer(table[key]), names.get_indexer(table[f"other_{key}"])], axis=0)
+    cells = np.zeros((len(names), len(names)))
+    cells[low, high] = table["effect"].where(table["p_fwe"] < ALPHA, 0)
+    cells[high, low] = table["effect"]
+    return cells
+
+
+def _draw_cells(ax: Axes, cells: Floats, reach: float, label: str, **options: object) -> None:
+    colours = colormaps[SIGNED].resampled(41).with_extremes(bad=GREY)
+    image = ax.imshow(cells, colours, vmin=-reach, vmax=reach, interpolation="none", **options)
+    ax.spines[:].set_visible(False)
+    ax.tick_params(length=0)
+    ax.figure.colorbar(image, ax=ax, label=label, shrink=0.6).outline.set_linewidth(0)
