@@ -13,10 +13,11 @@ from scipy.signal import unit_impulse
 
 from bids_brainode.arrays import Floats, Mask
 from bids_brainode.brainode.inference import reconstruct
-from bids_brainode.signal.connectomes import lacking_variance, pearson
+from bids_brainode.connectivity.estimators import pearson
+from bids_brainode.reconstruction import lost_variance
+from bids_brainode.signal.denoising import nuisance_basis, regress
 from bids_brainode.signal.filtering import band_pass
-from bids_brainode.signal.interpolation import Z_90, interpolate
-from bids_brainode.signal.regression import nuisance_basis, regress
+from bids_brainode.signal.resampling import Z_90, interpolate
 
 CASES = [*product(["as given"], (0.15, 0.3, 0.45)), *product(["regressed"], (0.15, 0.45)), ("low-passed", 0.15)]
 
@@ -54,7 +55,7 @@ def measure_cells(truth: Floats, hidden: Mask, tr: float, centres: Floats) -> di
     """The shift of mean r after single cells are filled, in the series themselves and in the app's connectome."""
     times, pairs = tr * np.arange(len(truth)), np.triu_indices(truth.shape[1], 1)
     result = reconstruct(np.where(hidden, np.nan, truth), times, times, centres)
-    lacking = lacking_variance(result.sd, band_pass(unit_impulse(len(truth), "mid"), tr))
+    lacking = lost_variance(result.sd) * np.sum(band_pass(unit_impulse(len(truth), "mid"), tr) ** 2)
     found = {"plain r": edges(result.mean, tr), "connectome": pearson(band_pass(result.mean, tr), lacking)[pairs]}
     return {name: np.mean(r - edges(truth, tr)) for name, r in found.items()}
 

@@ -1,12 +1,29 @@
 """Connectomes and anomaly reports from fMRIPrep derivatives."""
 
 from importlib import import_module
+from typing import Any
 
-__version__ = "0.1.0"
-_HOMES = {"reconstruct": "brainode.inference", "group_test": "stats.inference", "harmonize": "stats.harmonisation"}
+__version__ = "0.2.0"
+# Each public name, and the module that holds it.
+_HOMES = {
+    "NormativeModel": "normative.model",
+    "Study": "study",
+    "TimeSeries": "timeseries",
+    "connectome": "connectivity.estimators",
+    "denoise": "signal.denoising",
+    "filter_series": "signal.filtering",
+    "load_study": "study",
+    "reconstruct": "reconstruction",
+}
+__all__ = list(_HOMES)
 
 
-def __getattr__(name: str) -> object:
+def __getattr__(name: str) -> Any:
+    # PyTorch takes seconds to import, and `--help` must not wait for it.
     if name in _HOMES:
         return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

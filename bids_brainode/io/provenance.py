@@ -15,7 +15,7 @@ from bids_brainode.io.tables import FORMAT_VERSION, write_json
 from bids_brainode.settings import Settings
 
 LIBRARIES = (
-    *("numpy", "scipy", "pandas", "nibabel", "nilearn", "pybids", "nipype", "niworkflows", "isal", "matplotlib"),
+    *("numpy", "scipy", "pandas", "nibabel", "nilearn", "pybids", "nipype", "isal", "matplotlib"),
     *("torch", "torchdiffeq", "torch-geometric", "safetensors"),
 )
 

@@ -1,56 +1,195 @@
-"""Region time series from other tools, with their censored volumes back in place as NaN."""
+"""Region time series from other tools: which columns are regions, and where censored rows belong."""
 
-from dataclasses import replace
+import os
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from bids_brainode.arrays import Mask
+from bids_brainode.arrays import Floats, Integers, Mask
 from bids_brainode.errors import InputError
+from bids_brainode.io.atlases import Atlas
 from bids_brainode.io.companions import find_table, read_metadata
 from bids_brainode.io.dataset import Dataset
-from bids_brainode.io.files import read_numbers
+from bids_brainode.io.files import check_limit, read_json, read_numbers
+from bids_brainode.io.labels import BACKGROUND
+from bids_brainode.io.names import entities_of
+from bids_brainode.io.places import series_places
 from bids_brainode.io.runs import Run
-from bids_brainode.io.timing import Timing, read_timing
-from bids_brainode.limits import check_limit
+from bids_brainode.io.sheets import column_name
+from bids_brainode.io.timing import read_timing
+from bids_brainode.signal.confounds import Confounds
+from bids_brainode.signal.denoising import mean_displacement
+from bids_brainode.timeseries import Quality, TimeSeries, region_table, share_present
 
-# giga_connectome counts the rows that it deleted, but does not say which they were.
+NUISANCE = re.compile(
+    r"((trans|rot)_?[xyz]|global(_?signal)?|gs|csf(_wm)?|wm|white_?matter|(mean_)?fd|framewise_?displacement|rmsd"
+    r"|(std_?)?dvars|[atcwe]_?comp_?cor_?\d*|cosine_?\d+|(motion|non_steady_state)_outlier_?\d*|aroma_motion_?\d+"
+    r"|intercept|constant|(linear_)?trend|drift_?\d*)(_derivative1)?(_power2)?"
+)
+TIME = re.compile(r"(times?(tamp)?|onset|seconds?|secs?)([\W_].*)?")
+BOOKKEEPING = re.compile(
+    r"index|unnamed:?_?\d*|(volume|frame|scan|sample|timepoint|row|run|session|subject|participant)(_(id|index|number))?"
+    r"|tr|censor(ed)?|outliers?|scrub(bed)?|(sample_|t)mask"
+)
+# In fewer rows, a region's signal can look like a count by chance.
+FEWEST_ROWS = 12
+FEW_LEVELS = 5
+# giga_connectome counts the rows that it deleted from version 0.6 on, but does not say which they were.
 SCRUBBED = "NumberOfVolumesDiscardedByMotionScrubbing"
 NON_STEADY = "NumberOfVolumesDiscardedByNonsteadyStatesDetector"
+SAYS_SCRUBBED = re.compile(r"(?<!no)(?<!un)(?<!non)(?<!not)(scrub|censor)", re.I)
+# A region whose values stay under this share of a usual region's lay outside the field of view.
+EMPTY_BELOW = 0.001
 
 
-def read_series(dataset: Dataset, run: Run, path: Path) -> tuple[pd.DataFrame, Timing]:
-    table = read_numbers(path)
-    check_limit("regions", table.shape[1], path)
+@dataclass(frozen=True)
+class Columns:
+    """`clocks` hold each row's time or number. `dropped` names every column that is no region."""
+
+    regions: pd.DataFrame
+    clocks: pd.DataFrame
+    dropped: list[str]
+
+
+def read_columns(path: Path) -> Columns:
+    table = read_numbers(path, row_names=True)
     if any(_is_fraction(name) for name in table):
         raise InputError(f"{path} starts with numbers. Its first row must name the regions.")
-    steps = np.diff(table.iloc[:, 0])
-    if len(steps) > 2 and steps[0] > 0 and np.allclose(steps, steps[0], rtol=0.02):
-        raise InputError(
-            f"The first column of {path}, {table.columns[0]}, is a time or an index. Keep only the regions."
+    # In a censored row, even the time can be 0.
+    filled = table[table.fillna(0).ne(0).any(axis=1)]
+    clocks, dropped = [], []
+    for name, values in zip(table, filled.to_numpy().T, strict=True):
+        plain, values = column_name(name), values[~np.isnan(values)]
+        if NUISANCE.fullmatch(plain) or BACKGROUND.fullmatch(name):
+            dropped.append(name)
+            continue
+        steps, named = np.diff(values), bool(TIME.fullmatch(plain) or BOOKKEEPING.fullmatch(plain))
+        if not steps.any():
+            dropped += [name] * named
+        elif (steps > 0).all() and (named or len(values) >= FEWEST_ROWS):
+            clocks.append(name)
+            dropped.append(name)
+        elif named or (len(values) >= FEWEST_ROWS and _is_artificial(values, steps)):
+            raise InputError(
+                f"The column {name} of {path} is no region's signal, and no time that rises from row to row. Keep only "
+                "the regions, with one run to a file and its rows in order, and write censored volumes as n/a."
+            )
+    check_limit("regions", table.shape[1] - len(dropped), path)
+    if len(dropped) == table.shape[1]:
+        raise InputError(f"{path} has no column with a region's signal.")
+    return Columns(table.drop(columns=dropped), filled[clocks].reindex(table.index), dropped)
+
+
+def volume_numbers(clocks: pd.DataFrame, tr: float, path: Path) -> Integers | None:
+    """Each row's volume, counted from the first row's; None unless the `clocks` show that rows were deleted."""
+    counted = [_count(str(name), clock.to_numpy(), tr, path) for name, clock in clocks.items()]
+    gapped = [numbers for numbers in counted if numbers[-1] >= len(numbers)]
+    if any(not np.array_equal(numbers, gapped[0]) for numbers in gapped):
+        raise InputError(f"The columns {', '.join(clocks)} of {path} disagree about the rows' times. Keep one of them.")
+    return gapped[0] if gapped else None
+
+
+def _count(name: str, clock: Floats, tr: float, path: Path) -> Integers:
+    rows = np.flatnonzero(~np.isnan(clock))
+    # Seconds, milliseconds, minutes, or volumes for a column that is not called a time.
+    for unit in (tr, 1000 * tr, tr / 60, *([] if TIME.fullmatch(column_name(name)) else [1])):
+        elapsed = (clock[rows] - clock[rows[0]]) / unit
+        skipped = np.diff(elapsed.round()) - np.diff(rows)
+        if (np.abs(elapsed - elapsed.round()) < 0.2).all() and skipped.min() == 0:
+            check_limit("volumes", int(elapsed[-1]), f"By its column {name}, {path}")
+            return np.arange(len(clock)) + np.bincount(rows[1:], skipped, len(clock)).cumsum().astype(int)
+    raise InputError(
+        f"The column {name} of {path} is a time or an index, but does not advance by whole volumes of {tr:g} s. "
+        "Correct it or the TR in the sidecar; or remove it, and write each missing volume as a row of n/a."
+    )
+
+
+def _is_artificial(values: Floats, steps: Floats) -> bool:
+    """A count that runs down, stalls or starts again; or a flag or a code."""
+    usual = np.median(steps)
+    counts = (steps >= 0).all() or (steps <= 0).all() or (usual and np.isclose(steps, usual, rtol=0.02).mean() > 0.8)
+    return bool(counts or ((values == values.round()).all() and len(np.unique(values)) <= FEW_LEVELS))
+
+
+def _is_fraction(name: str) -> bool:
+    """Whole numbers pass, because giga_connectome numbers its columns."""
+    try:
+        return "." in name and not float(name).is_integer()
+    except ValueError:
+        return False
+
+
+def read_run_series(dataset: Dataset, run: Run, atlases: Mapping[str, Atlas]) -> dict[str, TimeSeries]:
+    """A run's series by atlas. A volume counts as missing if any of them has nothing in it."""
+    read = {label: read_series(dataset, run, path) for label, path in run.data.items()}
+    first = next(iter(read.values()))
+    if any(not np.array_equal(first.times, other.times) for other in read.values()):
+        raise InputError(f"The series of {run.name} differ between atlases in their number of rows or their timing.")
+    missing = np.any([series.censored for series in read.values()], axis=0)
+    # giga_connectome keeps no motion trace, but states its mean.
+    stated = read_metadata(dataset.root, run, run.path).get("MeanFramewiseDisplacement")
+    stated = float(stated) if isinstance(stated, int | float) and np.isfinite(stated) else None
+    quality = Quality(mean_fd=mean_displacement(read_motion(run, len(missing)), stated))
+    for label, series in read.items():
+        atlas, table = atlases.get(label), run.region_tables.get(label)
+        places = atlas.places(label, series.names) if atlas else series_places(series.names, table)
+        values, notes = np.where(missing[:, None], np.nan, series.values), (*series.notes, *places.notes)
+        read[label] = replace(series, values=values, regions=places.table(series.names), quality=quality, notes=notes)
+    return read
+
+
+def read_confounds(path: Path, volumes: int) -> Confounds:
+    table, sidecar = read_numbers(path), path.with_suffix(".json")
+    if len(table) != volumes:
+        raise InputError(f"{path} has {len(table)} rows, but the BOLD image has {volumes} volumes.")
+
+    def describe() -> dict[str, Any]:
+        if not os.path.lexists(sidecar) and "trans_x_derivative1" not in table:
+            raise InputError(
+                f"{path} is as fMRIPrep 1.2 and 1.3 wrote it: with a fixed number of CompCor components, and no JSON "
+                "file that describes them. Choose another --denoise-strategy, or regress those with "
+                "--confound-columns 'trans_?' 'rot_?' 'a_comp_cor_*' 'cosine*'."
+            )
+        if not sidecar.exists():
+            raise InputError(
+                f"{sidecar} is missing, and only it says which mask each CompCor component is of. "
+                "Fetch it, or choose another --denoise-strategy."
+            )
+        return read_json(sidecar)
+
+    return Confounds(path, table, describe)
+
+
+def read_series(dataset: Dataset, run: Run, path: Path) -> TimeSeries:
+    columns, metadata = read_columns(path), read_metadata(dataset.root, run, path)
+    table, outliers = _without_stand_ins(columns.regions), find_table(run, "outliers")
+    notes = [f"These columns are no regions, and were left out: {', '.join(columns.dropped)}."] * bool(columns.dropped)
+    numbers = None
+    if columns.clocks.shape[1] and "VolumeTiming" not in metadata:
+        numbers = volume_numbers(columns.clocks, read_timing(metadata, len(table), path).tr, path)
+    if outliers:
+        censored = _read_censored(outliers)
+        kept = np.flatnonzero(~censored)
+        if numbers is not None and not np.array_equal(numbers, kept - kept[:1].sum()):
+            raise InputError(f"{outliers.name} and the times in {path} disagree about which volumes were censored.")
+        table = _restore(table, censored, path, outliers)
+    elif numbers is not None:
+        notes.append(
+            f"The rows' times show that {numbers[-1] + 1 - len(table)} volumes were deleted. They count as censored."
         )
-    # Tools write a constant for a region that they lack, and zeros for a volume that they censored.
-    table.loc[:, table.max() == table.min()] = np.nan
-    table.loc[table.fillna(0).eq(0).all(axis=1)] = np.nan
-    metadata = read_metadata(dataset.root, run, path)
-    if outliers := find_table(run, "outliers"):
-        table = _restore(table, _read_censored(outliers), path, outliers)
-    elif metadata.get(SCRUBBED) or dataset.made_by("xcpd"):
-        raise InputError(
-            f"Censored rows may have been deleted from {path}, and no *_outliers.tsv beside it says which. "
-            "Restore that file, make the series again without scrubbing, or give fMRIPrep's output instead."
-        )
+        table = table.set_axis(numbers).reindex(range(numbers[-1] + 1))
+    elif "VolumeTiming" not in metadata:
+        notes += _check_adjacent(dataset, run, path, table, metadata)
     timing = read_timing(metadata, len(table), path)
     if not outliers and timing.regular:
         timing = replace(timing, times=timing.times + timing.tr * metadata.get(NON_STEADY, 0))
-    return table, timing
-
-
-def stated_mean_fd(dataset: Dataset, run: Run) -> float | None:
-    """giga_connectome keeps no motion trace, but states its mean."""
-    stated = read_metadata(dataset.root, run, run.path).get("MeanFramewiseDisplacement")
-    return float(stated) if isinstance(stated, int | float) and np.isfinite(stated) else None
+    values, regions = table.to_numpy(float), region_table(table.columns)
+    return TimeSeries(values, timing.times, timing.tr, regions, share_present(values), notes=tuple(notes))
 
 
 def read_motion(run: Run, volumes: int) -> pd.DataFrame:
@@ -60,6 +199,41 @@ def read_motion(run: Run, volumes: int) -> pd.DataFrame:
     if len(table) != volumes:
         return pd.DataFrame(index=range(volumes))
     return table.filter(["framewise_displacement", "std_dvars"])
+
+
+def _without_stand_ins(table: pd.DataFrame) -> pd.DataFrame:
+    """Tools write a constant or next to 0 for a region that they lack, and zeros for a volume that they censored."""
+    peaks = table.abs().max().where(table.max() > table.min())
+    table = table.copy()
+    table.loc[:, ~(peaks > EMPTY_BELOW * peaks.quantile(0.75))] = np.nan
+    table.loc[table.fillna(0).eq(0).all(axis=1)] = np.nan
+    return table
+
+
+def _check_adjacent(dataset: Dataset, run: Run, path: Path, table: pd.DataFrame, metadata: dict[str, Any]) -> list[str]:
+    """Refuse rows that may not follow one another, when nothing says where the gaps are. Return notes."""
+    motion = find_table(run, "motion")
+    volumes = len(read_numbers(motion)) if motion else None
+    # Either shows that no row is gone: a row for each volume's motion, or censored volumes that were left in place.
+    whole = volumes == len(table) or table.isna().all(axis=1).any()
+    if metadata.get(SCRUBBED) and not whole:
+        cause = f"its sidecar counts {metadata[SCRUBBED]} scrubbed volumes"
+    elif SCRUBBED not in metadata and not whole and SAYS_SCRUBBED.search(entities_of(path).get("desc", "")):
+        cause = "its name says that it was scrubbed"
+    elif dataset.made_by("xcpd") and volumes != len(table):
+        cause = f"it has {len(table)} rows, and its *_motion.tsv {volumes or 'is missing'}"
+    elif isinstance(stated := metadata.get("NumberOfVolumes"), int) and stated > len(table):
+        cause = f"it has {len(table)} rows, and its sidecar counts {stated} volumes"
+    elif dataset.made_by("xcpd"):
+        return ["The run has no *_outliers.tsv, as when XCP-D censors nothing, so every row counts as measured."]
+    elif volumes and volumes > len(table):
+        cause = f"it has {len(table)} rows, and its *_motion.tsv {volumes}"
+    else:
+        return []
+    raise InputError(
+        f"Censored rows may have been deleted from {path}: {cause}, and no *_outliers.tsv beside it says which. "
+        "Restore that file, make the series again without scrubbing, or give fMRIPrep's output instead."
+    )
 
 
 def _read_censored(path: Path) -> Mask:
@@ -80,11 +254,3 @@ def _restore(table: pd.DataFrame, censored: Mask, path: Path, outliers: Path) ->
             f"{(~censored).sum()} of them kept. The rows' times cannot be restored."
         )
     return table.set_axis(np.flatnonzero(~censored)).reindex(range(len(censored)))
-
-
-def _is_fraction(name: str) -> bool:
-    """Whole numbers pass, because giga_connectome numbers its columns."""
-    try:
-        return "." in name and not float(name).is_integer()
-    except ValueError:
-        return False

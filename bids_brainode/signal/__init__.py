@@ -1,1 +1,1 @@
-"""Flagging, regression, filtering and connectomes: arrays in, arrays out."""
+"""Censoring, regression, filtering and resampling: arrays in, arrays out."""

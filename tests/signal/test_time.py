@@ -2,10 +2,9 @@ import numpy as np
 import pytest
 from scipy.interpolate import CubicSpline
 
-from bids_brainode.signal.filtering import band_pass, resample
-from bids_brainode.signal.grids import measured_share, native_grid, target_grid
-from bids_brainode.signal.interpolation import interpolate
-from bids_brainode.signal.spectrum import is_low_passed
+from bids_brainode.signal.filtering import band_pass, is_low_passed, resample
+from bids_brainode.signal.resampling import interpolate, measured_share, native_grid, target_grid
+from bids_brainode.timeseries import share_present
 from tests.studies import made_up_series
 
 
@@ -39,8 +38,8 @@ def test_a_regular_runs_grid_is_its_own_times():
 
 def test_measured_share_is_the_overlap_with_kept_volumes():
     denoised, acquired = np.array([[1, 1, np.nan, 1, 1, 1, 1.0]]).T, np.arange(7.0)
-    assert measured_share(denoised, acquired, 1, acquired).tolist() == [1, 1, 0, 1, 1, 1, 1]
-    assert measured_share(denoised, acquired, 1, acquired[::2]).tolist() == [1, 0.5, 1, 1]
+    assert measured_share(share_present(denoised), acquired, 1, acquired).tolist() == [1, 1, 0, 1, 1, 1, 1]
+    assert measured_share(share_present(denoised), acquired, 1, acquired[::2]).tolist() == [1, 0.5, 1, 1]
 
 
 def test_fills_match_numpy_and_scipy_and_hold_still_beyond_the_ends():

@@ -1,0 +1,114 @@
+"""`connectome`, and the table of its estimators. A new kind of connectome is one entry in `ESTIMATORS`."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+
+from bids_brainode.arrays import Floats
+from bids_brainode.errors import InputError
+from bids_brainode.timeseries import TimeSeries, as_series
+
+FEWEST_SAMPLES = 3
+
+
+@dataclass(frozen=True)
+class Estimator:
+    """`estimate` gets the covered regions' (samples, regions) values, and the variance that each lost to filling.
+
+    `stat` and `desc` name its files, and `description` goes into their sidecars and the methods text. The participant
+    level writes those that are `stored`, and the group level their means.
+    """
+
+    estimate: Callable[[Floats, Floats], Floats]
+    stat: str
+    desc: str
+    description: str
+    kept_only: bool = False
+    stored: bool = True
+    measure: str = "Pearson correlation"
+
+
+def pearson(values: Floats, lost_variance: Floats | float = 0.0) -> Floats:
+    """Correlations of (samples, regions), with each region's `lost_variance` added to its own."""
+    centred = values - values.mean(0)
+    with np.errstate(invalid="ignore"):
+        unit = centred / np.sqrt((centred**2).sum(0) + len(values) * lost_variance)
+    correlations = (unit.T @ unit).clip(-1, 1)
+    np.fill_diagonal(correlations, np.where(np.isnan(unit[0]), np.nan, 1))
+    return correlations
+
+
+def partial(values: Floats, lost_variance: Floats) -> Floats:
+    """A run has too few independent samples to invert its correlations, so they are shrunk first."""
+    from sklearn.covariance import ledoit_wolf_shrinkage
+
+    shrinkage = ledoit_wolf_shrinkage(values / values.std(0))
+    precision = np.linalg.inv((1 - shrinkage) * pearson(values, lost_variance) + shrinkage * np.eye(values.shape[1]))
+    scale = precision.diagonal() ** -0.5
+    return 2 * np.eye(len(scale)) - precision * np.outer(scale, scale)
+
+
+ESTIMATORS = {
+    "pearson": Estimator(pearson, "pearsoncorrelation", "reconstructed", "Pearson correlations over all samples"),
+    "scrubbed": Estimator(
+        pearson, "pearsoncorrelation", "scrubbed", "Pearson correlations over the kept volumes only", kept_only=True
+    ),
+    "partial": Estimator(
+        partial,
+        "partialcorrelation",
+        "reconstructed",
+        "partial correlations over all samples, with Ledoit-Wolf shrinkage",
+        stored=False,
+        measure="Partial correlation",
+    ),
+}
+STORED = [kind for kind, estimator in ESTIMATORS.items() if estimator.stored]
+
+
+def estimator_of(kind: str) -> Estimator:
+    if kind not in ESTIMATORS:
+        raise InputError(f"There is no kind of connectome {kind!r}. Choose from {', '.join(ESTIMATORS)}.")
+    return ESTIMATORS[kind]
+
+
+def connectome(series: TimeSeries | pd.DataFrame | ArrayLike, kind: str = "pearson") -> pd.DataFrame:
+    """Estimate how strongly each pair of regions is connected.
+
+    Parameters
+    ----------
+    series : TimeSeries, data frame or (samples, regions) array
+        Usually from `filter_series`. Rows of NaN are censored, and left out.
+    kind : {"pearson", "scrubbed", "partial"}
+        Correlations over all samples; over those that were not censored and filled; or with the other regions
+        regressed out. The command writes the first two, as `desc-reconstructed` and `desc-scrubbed`.
+
+    Returns
+    -------
+    DataFrame
+        (regions, regions), by name. A region that is constant or has no data is NaN.
+
+    Examples
+    --------
+    >>> from bids_brainode import connectome
+    >>> connectome([[1, 2], [2, 1], [3, 4], [4, 3]]).round(2)
+         1    2
+    1  1.0  0.6
+    2  0.6  1.0
+    """
+    # No estimator of an array needs its times.
+    estimator, series = estimator_of(kind), as_series(series, None if isinstance(series, TimeSeries) else 1.0)
+    values = series.values[~series.censored if estimator.kept_only else ~np.isnan(series.values).all(1)]
+    if len(values) < FEWEST_SAMPLES:
+        raise InputError(f"A connectome needs {FEWEST_SAMPLES} samples, and these series have {len(values)}.")
+    if np.isnan(values[:, series.covered]).any():
+        raise InputError("Some regions lack samples that others have. Fill them with reconstruct first.")
+    varying = np.ptp(values, axis=0) > 0
+    # Single cells are filled in kept volumes only, so those bear all of the loss.
+    lost = np.broadcast_to(series.lost_variance, len(varying)) * len(series.values) / len(values)
+    matrix = np.full((len(varying), len(varying)), np.nan)
+    if varying.any():
+        matrix[np.ix_(varying, varying)] = estimator.estimate(values[:, varying], lost[varying])
+    return pd.DataFrame(matrix, series.names, series.names)
