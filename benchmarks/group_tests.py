@@ -181,9 +181,9 @@ def prediction(sample: Sample, args: argparse.Namespace) -> None:
     plain = predict(connectomes, "tangent", make_target(table, factor, [], []), folds=folds, permutations=1)
     scores = pd.DataFrame({"ours, adjusted": adjusted.scores.predicted, "ours, plain": plain.scores.predicted})
     covariates = pd.get_dummies(table[["site", *COVARIATES]]).to_numpy(float)
+    # Its reference takes minutes, so it is fitted once. It sees everyone but no label, which can only favour it.
+    edges = ConnectivityMeasure(kind="tangent", vectorize=True, discard_diagonal=True).fit_transform(series)
     for test in (folds == fold for fold in np.unique(folds)):
-        measure = ConnectivityMeasure(kind="tangent", vectorize=True, discard_diagonal=True)
-        edges = measure.fit([series[row] for row in np.flatnonzero(~test)]).transform(series)
         left = edges - LinearRegression().fit(covariates[~test], edges[~test]).predict(covariates)
         for name, own in {"nilearn, plain": edges, "nilearn, adjusted": left}.items():
             model = LogisticRegression(max_iter=1000).fit(own[~test], observed[~test])
@@ -201,12 +201,13 @@ def prediction(sample: Sample, args: argparse.Namespace) -> None:
                 f"  gain, {way}: {gain[0]:+.3f} ({gain.quantile(0.025):+.3f} to {gain.quantile(0.975):+.3f})",
                 flush=True,
             )
-    shuffled = [table.assign(group=rng.permutation(table.group)) for _ in range(5)]
+    shuffled = [table.assign(group=rng.permutation(table.group)) for _ in range(10)]
     chance = [
-        predict(connectomes, "tangent", make_target(own, factor, COVARIATES, []), permutations=99) for own in shuffled
+        predict(connectomes, "pearson", make_target(own, factor, COVARIATES, []), permutations=99) for own in shuffled
     ]
     print(
-        "Shuffled labels:", [result.summary.loc[0, ["value", "p"]].astype(float).round(3).tolist() for result in chance]
+        "Shuffled labels, with Pearson edges for speed:",
+        [result.summary.loc[0, ["value", "p"]].astype(float).round(3).tolist() for result in chance],
     )
 
 

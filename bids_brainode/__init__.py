@@ -12,6 +12,8 @@ _HOMES = {
     "connectome": "connectivity.estimators",
     "denoise": "signal.denoising",
     "filter_series": "signal.filtering",
+    "group_test": "stats.inference",
+    "harmonize": "stats.harmonisation",
     "load_study": "study",
     "reconstruct": "reconstruction",
 }

@@ -72,6 +72,10 @@ class Settings(Cleaning):
     covariates: tuple[str, ...] | None = None
     reference: Path | None = None
 
+    test: tuple[str, ...] | None = None
+    predict: tuple[str, ...] = ()
+    connectome: str | None = None
+
     device: str = "auto"
     nprocs: int = 1
     work_dir: Path | None = None

@@ -91,6 +91,11 @@ def build_parser() -> Parser:
     )
     add("--reference", "score against the controls saved by a group level", metavar="DIR", type=absolute)
 
+    add = _section(parser, "group statistics")
+    add("--test", "columns, session or interactions such as group:age, or none (group)", metavar="TERM", **many)
+    add("--predict", "columns to predict from the connectomes, in held-out people", metavar="COLUMN", **many)
+    add("--connectome", "pearson, scrubbed, partial or tangent (pearson; tangent to predict)", metavar="KIND")
+
     group = parser.add_argument_group("run")
     add_computing(group)
     group.add_argument(
@@ -101,7 +106,7 @@ def build_parser() -> Parser:
         action="store_true",
         help="INPUT is the study in OUTPUT, although all its files changed: replace their results",
     )
-    group.add_argument("--no-reports", dest="reports", action="store_false", help="write no HTML")
+    group.add_argument("--no-reports", dest="reports", action="store_false", help="write no HTML and no figures")
     group.add_argument(
         "--skip-bids-validation",
         "--skip-bids-validator",
@@ -117,8 +122,9 @@ def parse_settings(arguments: list[str] | None) -> Settings:
     given = {name: value for name, value in vars(parser.parse(arguments)).items() if value is not None}
     if {"denoise_strategy", "confound_columns"} <= given.keys():
         parser.error("give --denoise-strategy or --confound-columns, not both")
-    if given.get("covariates") == ["none"]:
-        given["covariates"] = []
+    given |= {name: [] for name in ("covariates", "test") if given.get(name) == ["none"]}
+    if any(":" in name for name in given.get("predict", ())):
+        parser.error("--predict takes single columns, not interactions")
     given.setdefault("nprocs", granted_cores())
     values: dict[str, Any] = {name: tuple(value) if isinstance(value, list) else value for name, value in given.items()}
     settings = Settings(**{field.name: values[field.name] for field in fields(Settings) if field.name in values})

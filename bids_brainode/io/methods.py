@@ -13,6 +13,8 @@ WORKS: dict[str, str] = json.loads((Path(__file__).parents[1] / "data" / "citati
 
 _SCHAEFER, _CRADDOCK = "Schaefer et al., 2018", "Craddock et al., 2012"
 _ATLAS_WORKS = {"Seitzman": "Seitzman et al., 2020", "Schaefer": _SCHAEFER, "Craddock": _CRADDOCK, "CC200": _CRADDOCK}
+_ATLAS_WORKS |= {"Glasser": "Glasser et al., 2016", "Gordon": "Gordon et al., 2016", "Tian": "Tian et al., 2020"}
+_ATLAS_WORKS |= {"AAL": "Tzourio-Mazoyer et al., 2002"}
 _TISSUES = "the mean signals of white matter and cerebrospinal fluid"
 _COMPCOR = "the anatomical CompCor components of the combined mask (Behzadi et al., 2007)"
 _DETECTOR = (
@@ -41,18 +43,18 @@ def opening(dataset: Dataset) -> str:
 
 
 def extraction(atlases: Sequence[str]) -> str:
-    return f"BOLD was averaged within the regions of {_listed(map(_cite_atlas, atlases))}. "
+    return f"BOLD was averaged within the regions of {listed(map(cite_atlas, atlases))}. "
 
 
 def given_series(atlases: Sequence[str]) -> str:
-    return f"Region time series of {_listed(map(_cite_atlas, atlases))} were taken as already denoised. "
+    return f"Region time series of {listed(map(cite_atlas, atlases))} were taken as already denoised. "
 
 
 def denoising(options: Cleaning, *, from_series: bool) -> str:
     causes = [f"the first {options.dummy_scans} volumes"] if options.dummy_scans else []
     if from_series:
         return (
-            f"Censoring applied to {_listed(['missing or previously censored volumes', *causes])}. Regions that were "
+            f"Censoring applied to {listed(['missing or previously censored volumes', *causes])}. Regions that were "
             f"constant, or had under {options.min_coverage:.0%} of their samples, were left out. "
         )
     causes += ["non-steady-state volumes"] * (options.dummy_scans is None)
@@ -62,7 +64,7 @@ def denoising(options: Cleaning, *, from_series: bool) -> str:
         causes.append(f"volumes with standardised DVARS over {options.dvars_threshold:g}")
     return (
         f"Regions under {options.min_coverage:.0%} covered were left out. Censoring applied to "
-        f"{_listed(causes) or 'no volumes'}. {_regression(options)}"
+        f"{listed(causes) or 'no volumes'}. {_regression(options)}"
     )
 
 
@@ -78,7 +80,7 @@ def reconstruction(fill: str, high_pass: float, low_pass: float, target_tr: floa
     text = f"Censored and missing samples were filled by {fill}. "
     if edges := [f"{kind}-pass at {edge:g} Hz" for kind, edge in (("high", high_pass), ("low", low_pass)) if edge]:
         text += "Series that were not yet low-passed were then filtered "
-        text += f"(zero-phase second-order Butterworth, {_listed(edges)}). "
+        text += f"(zero-phase second-order Butterworth, {listed(edges)}). "
     if target_tr:
         text += (
             f"They were resampled to {target_tr:g} s by cubic splines, with anti-aliasing where this slowed the rate. "
@@ -108,12 +110,12 @@ def group_analysis(against: str | None, covariates: Sequence[str], *, p_values: 
     if against:
         text += (
             f" The co-activations of groups of regions were scored against {against}, {_DETECTOR}. Scores were "
-            f"cross-fitted, adjusted for {_listed([*covariates, 'the amount of data'])}, and calibrated on held-out "
+            f"cross-fitted, adjusted for {listed([*covariates, 'the amount of data'])}, and calibrated on held-out "
             f"controls{', whose maximum over regions gave the family-wise correction' * p_values}."
         )
     tested = (
-        " Each group was compared with the controls in one linear model with the covariates, by permutation "
-        "within site and acquisition (Freedman and Lane, 1983)."
+        " Each group's region scores, as normal quantiles, were compared with the controls' in a linear model with the "
+        "same covariates and robust standard errors, corrected by permutations and sign flips (Winkler et al., 2014)."
     )
     return text + tested * contrasts
 
@@ -135,7 +137,7 @@ def write_citation(path: Path, paragraphs: Iterable[str]) -> None:
 
 def _regression(settings: Cleaning) -> str:
     if settings.confound_columns:
-        terms = f"the confounds {_listed(settings.confound_columns)}"
+        terms = f"the confounds {listed(settings.confound_columns)}"
     elif settings.denoise_strategy == "none":
         return "No nuisance signals were regressed out. "
     else:
@@ -146,11 +148,11 @@ def _regression(settings: Cleaning) -> str:
     return f"A regression fitted on the kept volumes removed {terms}. "
 
 
-def _cite_atlas(label: str) -> str:
-    works = [f" ({work})" for start, work in _ATLAS_WORKS.items() if label.startswith(start)]
+def cite_atlas(label: str) -> str:
+    works = [f" ({work})" for name, work in _ATLAS_WORKS.items() if name in label]
     return f"the {label} atlas{''.join(works)}"
 
 
-def _listed(items: Iterable[str]) -> str:
+def listed(items: Iterable[str]) -> str:
     *others, last = list(items) or [""]
     return f"{', '.join(others)} and {last}" if others else last

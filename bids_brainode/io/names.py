@@ -1,7 +1,7 @@
 """BIDS file names as text, and where each result lies in OUTPUT."""
 
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 
 from bids_brainode.connectivity.estimators import ESTIMATORS
@@ -50,6 +50,7 @@ RUN_FILES = {
     "pooled_connectome": "stat-pearsoncorrelation_desc-pooled_relmat.tsv",
     "pooled_regions": "desc-pooled_scores.tsv",
 }
+STATS = ("edges", "regions", "networks", "components", "omnibus", "prediction")
 GROUP_FILES = {
     "participants": "desc-participants_scores.tsv",
     "regions": "desc-regions_scores.tsv",
@@ -58,6 +59,12 @@ GROUP_FILES = {
     "explained": "desc-explained_variance.tsv",
     **RELMATS,
     "qcfc": "desc-qcfc_edges.tsv",
+    **{f"{level}_stats": f"desc-{level}_stats.tsv" for level in STATS},
+    "leading": "desc-leading_scores.tsv",
+    "prediction": "desc-prediction_scores.tsv",
+    "raw_edges": "desc-raw_edges.tsv.gz",
+    "combat_edges": "desc-combat_edges.tsv.gz",
+    "demographics": "demographics.tsv",
     "atlas": "regions.tsv",
     "people": "people.tsv",
     "qc": "qc.tsv",
@@ -120,6 +127,14 @@ def as_label(text: str) -> str:
     return re.sub(r"[^A-Za-z0-9]", "", text)
 
 
+def distinct_labels(names: Sequence[str]) -> dict[str, str]:
+    """Names such as `MCI+` and `MCI-` lose their difference in a file name, and are then numbered."""
+    labels = [as_label(name)[:60] for name in names]
+    if len({label.casefold() for label in labels} - {""}) < len(labels):
+        labels = [f"{number}x{label}" for number, label in enumerate(labels, 1)]
+    return dict(zip(names, labels, strict=True))
+
+
 def _parts(path: Path | str) -> list[str]:
     """Only the last part has an extension. A dot before it belongs to a value, as in `acq-1.5T`."""
     *parts, last = Path(path).name.split("_")
@@ -148,6 +163,11 @@ def run_file(entities: Mapping[str, str], atlas: str, kind: str) -> Path:
 def group_file(analysis: str, kind: str) -> Path:
     """The file of one `kind`, a key of `GROUP_FILES`, for an analysis such as `task-rest_atlas-CC200`."""
     return Path("group") / f"{analysis}_{GROUP_FILES[kind]}"
+
+
+def term_file(analysis: str, terms: Sequence[str], term: str) -> Path:
+    """How the names of one of an analysis's `terms`' files begin."""
+    return Path("group") / f"{analysis}_term-{distinct_labels(terms)[term]}"
 
 
 def reference_folder(analysis: str) -> Path:

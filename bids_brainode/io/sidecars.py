@@ -31,6 +31,19 @@ DESCRIPTIONS = {
     "atlas": "A row per atlas region.",
     "people": "Everyone who has a run or a row in the participants table, and whether they were scored.",
     "qc": "A row per run.",
+    "edges_stats": "The primary test: each term's effect on each edge.",
+    "regions_stats": "Whether any of a region's edges differ. The effect, its interval and t are of their mean.",
+    "networks_stats": "Each term's effect on the mean of the edges within a network, or between two.",
+    "components_stats": "Connected edges with p under 0.001 and the same sign. The effect is their mean.",
+    "omnibus_stats": "Whether the mean of all edges differs, and whether their pattern does without it.",
+    "leading": "Each person's value, less the covariates, on each term's edges with the smallest p.",
+    "prediction": "Each person's prediction from the connectome less the covariates, by a model that never saw them.",
+    "prediction_stats": "How well each model predicts held-out people, and held-out sites.",
+    "demographics": "The people who entered the tests and the export.",
+    "raw_edges": "A row per person: their columns, then one per edge, named region--other_region. NA is missing.",
+    "combat_edges": "The raw edges after ComBat. For other models: a test of them gives too many false findings.",
+    "t_map": "The t of each region's mean connectivity; 0 where there is none.",
+    "logp_map": "Each region's -log10(p_fwe), so that over 1.3 is significant; 0 where there is none.",
 }
 
 COLUMNS = {
@@ -61,7 +74,37 @@ COLUMNS = {
 }
 # The same names mean other things in these kinds of file.
 _CENTRE = dict.fromkeys("xyz", "The region's centre, in MNI mm.")
+_TESTED = {
+    "term": "The column, with its level in brackets.",
+    "n": "The people who were tested.",
+    "effect": "The level minus its reference, or the slope. In Fisher's z, unless the connectome is tangent.",
+    "ci_low": "Lower end of the 95 % interval, which is not corrected.",
+    "ci_high": "Upper end of that interval.",
+    "t": "The effect over its HC2 standard error.",
+    "dof": "Its Welch-Satterthwaite degrees of freedom.",
+    "statistic": "The edges' mean squared evidence, which is about 1 by chance.",
+    "p": "Two-sided, and not corrected.",
+    "p_fdr": "The false discovery rate over this term's rows.",
+    "p_fwe": "Corrected for this term's rows.",
+    "component": "The number of the connected component.",
+    "edges": "How many edges it has.",
+    "regions": "How many regions they join.",
+}
 _OWN_COLUMNS = {
+    **{f"{level}_stats": _TESTED for level in ("edges", "regions", "networks", "omnibus")},
+    "components_stats": _TESTED | {"p": "The same as p_fwe: a component has no uncorrected p."},
+    "contrasts": {name: _TESTED[name] for name in ("p", "p_fwe")},
+    "leading": {"value": "For a paired term, the later session minus the first.", "x": "The measure that was tested."},
+    "prediction": {
+        "observed": "The measure; or 1 for the target's level, and 0 for its reference.",
+        "predicted": "The measure; or the probability of the target's level, if both were equally common.",
+        "predicted_new_site": "The same, by a model that saw nobody from the person's site.",
+    },
+    "prediction_stats": {
+        "model": "The connectome with the covariates removed, the covariates alone, or both.",
+        "value": "The AUC or r over all held-out predictions. Its 95 % interval is from a bootstrap of people.",
+        "p": "From shuffling the target within sites, or within people if it changes there.",
+    },
     "outliers": {
         "framewise_displacement": "1 if over the threshold on head motion.",
         "dvars": "1 if over the threshold on standardised DVARS.",

@@ -24,6 +24,9 @@ class Summary:
     covariates: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     methods: str = ""
+    # Sentences, by the term that was tested or the target that was predicted.
+    findings: dict[str, list[str]] = field(default_factory=dict)
+    predictions: dict[str, list[str]] = field(default_factory=dict)
     settings: dict[str, Any] = field(default_factory=dict)
     complete: bool = True
     files: list[str] = field(default_factory=list)

@@ -4,12 +4,13 @@ import csv
 import io
 import json
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from isal import igzip
 
 from bids_brainode.arrays import Floats
 from bids_brainode.atomic import write_text
@@ -19,7 +20,19 @@ from bids_brainode.io.files import read_json, reading
 FORMAT_VERSION = 2
 DIGITS = "%.8g"
 # Labels such as 001 or NA must come back as they were written.
-TEXT_COLUMNS = ("participant_id", "group", "site", "sex", "region", "regions", "network", "run", "session", "Node")
+TEXT_COLUMNS: tuple[str, ...] = (
+    "participant_id",
+    "group",
+    "site",
+    "sex",
+    "region",
+    "regions",
+    "network",
+    "run",
+    "session",
+    "Node",
+)
+TEXT_COLUMNS += ("other_region", "other_network", "term", "target", "level", "variable")
 
 # A spreadsheet would run such text as a formula, so it is written after an apostrophe. A plain number is no formula.
 FORMULA = r"(?=[=+\-@])(?![+-]?[\d.]*$)"
@@ -52,6 +65,22 @@ def write_series(path: Path, signals: Floats, regions: Sequence[str], sidecar: S
 def write_connectome(path: Path, connectome: Floats, regions: Sequence[str], sidecar: Sidecar) -> None:
     rows = [f"{_quoted(region)}\t{row}" for region, row in zip(regions, _rows(connectome), strict=True)]
     _write(path, _lines(["Node", *regions], rows), sidecar)
+
+
+def write_edges(
+    path: Path, people: pd.DataFrame, edges: Sequence[str], rows: Iterable[Floats], sidecar: Sidecar
+) -> None:
+    """A gzipped table with each person's columns and then their edges, a row at a time. R and pandas both know NA."""
+    template = "\t".join(["%.5g"] * len(edges))
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with igzip.IGzipFile(path, "wb", mtime=0) as stream:
+        stream.write(_lines([*people, *edges], []).encode())
+        for person, row in zip(people.itertuples(index=False), rows, strict=True):
+            cells = [
+                "NA" if pd.isna(cell) else _quoted(cell) if isinstance(cell, str) else DIGITS % cell for cell in person
+            ]
+            stream.write("\t".join([*cells, (template % tuple(row.tolist())).replace("nan", "NA") + "\n"]).encode())
+    write_json(path.with_suffix("").with_suffix(".json"), {**sidecar, "FormatVersion": FORMAT_VERSION})
 
 
 def read_table(path: Path) -> pd.DataFrame:

@@ -15,7 +15,7 @@ from bids_brainode.arrays import Floats
 from bids_brainode.errors import InputError
 from bids_brainode.hyperbrain.recording import Amount, pool_runs
 from bids_brainode.messages import progress
-from bids_brainode.normative.contrasts import CONTRAST_COLUMNS, TINY, contrast_groups, indicators, residualise
+from bids_brainode.normative.contrasts import CONTRAST_COLUMNS, contrast_groups
 from bids_brainode.normative.covariates import ACQUISITION, AMOUNTS, MOTION, SITE, Person, level_of
 from bids_brainode.normative.model import (
     FEWEST_CONTROLS,
@@ -27,6 +27,7 @@ from bids_brainode.normative.model import (
     fit_reference,
 )
 from bids_brainode.normative.reference import Reference, check_compatible
+from bids_brainode.stats.design import TINY, residualise
 
 
 @dataclass(frozen=True)
@@ -101,8 +102,8 @@ def analyse_study(
     participants = participants_table(people, control_label, amounts, overall)
     rows = np.array([reference.design.row(person, amount) for person, amount in zip(people, amounts, strict=True)])
     described = participants.assign(acquisition=[person.acquisition for person in people])
-    contrasts, refusals = contrast_groups(described, rows, regional[..., 0], regions, seed)
-    groups = indicators(participants.group.factorize()[0])
+    contrasts, refusals = contrast_groups(described, rows, reference.design.terms, regional[..., 0], regions, seed)
+    groups = pd.get_dummies(participants.group).to_numpy(float)
     return StudyResult(
         participants,
         regions_table(people, regions, regional),
@@ -223,7 +224,7 @@ def explain(rows: Floats, terms: Sequence[str], groups: Floats, people: pd.DataF
     `people` has `score` and `z`, and `regions` is the (people, regions) z.
     """
     values = np.column_stack([people.score, people.z, np.nan_to_num(regions)])
-    before = np.square(residualise(values, groups)).sum(0) + TINY
+    before = np.square(residualise(values, orth(groups))).sum(0) + TINY
     table = []
     for source, names in SOURCES.items():
         columns = np.column_stack([groups, rows[:, np.isin(terms, names)]])
@@ -231,7 +232,7 @@ def explain(rows: Floats, terms: Sequence[str], groups: Floats, people: pd.DataF
         dof = len(rows) - groups.shape[1] - added
         if added < 1 or dof < 2:
             continue
-        after = np.square(residualise(values, columns)).sum(0) + TINY
+        after = np.square(residualise(values, orth(columns, rcond=TINY))).sum(0) + TINY
         shares = 1 - after / before * (dof + added) / dof
         p = f_distribution.sf((before[1] / after[1] - 1) * dof / added, added, dof)
         table.append((source, shares[0], shares[1], p, shares[2:][~np.isnan(regions).all(0)].mean()))

@@ -28,6 +28,15 @@ class Analysis:
     def read(self, kind: str) -> pd.DataFrame:
         return read_table(self.path(kind))
 
+    def tested(self, kind: str, term: str) -> pd.DataFrame:
+        if kind not in self._tests:
+            self._tests[kind] = self.read(kind)
+        return self._tests[kind][self._tests[kind]["term"] == term]
+
+    @cached_property
+    def _tests(self) -> dict[str, pd.DataFrame]:
+        return {}
+
     @cached_property
     def people(self) -> pd.DataFrame:
         """Everyone, scored or not."""

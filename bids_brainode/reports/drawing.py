@@ -74,7 +74,11 @@ def canvas(height: float, rows: int = 1, columns: int = 1, **options: Any) -> tu
 def as_data_uri(figure: Figure) -> str:
     svg = io.StringIO()
     figure.savefig(svg, format="svg", metadata=NO_METADATA)
-    text = " ".join(svg.getvalue().split()).replace("'DejaVu Sans'", "system-ui")
+    return svg_as_data_uri(svg.getvalue())
+
+
+def svg_as_data_uri(svg: str) -> str:
+    text = " ".join(svg.split()).replace("'DejaVu Sans'", "system-ui")
     return "data:image/svg+xml," + quote(text[text.index("<svg") :], safe=" =:;,/()+")
 
 
@@ -190,7 +194,7 @@ def draw_connectomes(connectomes: Mapping[str, Floats], regions: pd.DataFrame) -
         image = ax.imshow(cells, colours, vmin=-1, vmax=1, interpolation="none", extent=extent)
         ax.set(title=short(title, 40), xlabel="Region", ylabel="Region")
         ax.spines[:].set_visible(False)
-        _mark_networks(ax, regions["network"])
+        mark_networks(ax, regions["network"])
         ax.label_outer()
     for ax in axes[len(connectomes) :]:
         ax.set_axis_off()
@@ -198,7 +202,7 @@ def draw_connectomes(connectomes: Mapping[str, Floats], regions: pd.DataFrame) -
     return figure
 
 
-def _mark_networks(ax: Axes, networks: pd.Series) -> None:
+def mark_networks(ax: Axes, networks: pd.Series) -> None:
     sizes = networks.value_counts().sort_index()
     if sizes.empty:
         return

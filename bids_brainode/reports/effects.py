@@ -1,6 +1,7 @@
 """Figures of what a group test or a prediction found, each drawn from its table."""
 
 from itertools import cycle
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -11,8 +12,19 @@ from matplotlib.colors import Normalize
 from matplotlib.figure import Figure
 
 from bids_brainode.arrays import Floats
-from bids_brainode.reports.connectomes import by_network, mark_networks
-from bids_brainode.reports.drawing import BLUE, FAINT, GREY, INK, SIGNED, VERMILION, WIDTH, canvas, short
+from bids_brainode.reports.drawing import (
+    BLUE,
+    FAINT,
+    GREY,
+    INK,
+    SIGNED,
+    VERMILION,
+    WIDTH,
+    by_network,
+    canvas,
+    mark_networks,
+    short,
+)
 from bids_brainode.reports.strips import GOLDEN_RATIO
 from bids_brainode.reports.tables import ALPHA
 
@@ -34,9 +46,9 @@ def draw_difference(edges: pd.DataFrame, networks: pd.DataFrame, regions: pd.Dat
         found = networks[networks["p_fwe"] < ALPHA]
         places = np.sort([names.get_indexer(found["network"]), names.get_indexer(found["other_network"])], axis=0)
         axes[1].scatter(places[1], places[0], 22, "white", edgecolors=INK, linewidths=0.7)
-        ticks = {"ticks": range(len(names)), "labels": [short(name, 20) for name in names], "fontsize": 7}
-        axes[1].set_xticks(**ticks, rotation=90)
-        axes[1].set_yticks(**ticks)
+        labels = [short(name, 20) for name in names]
+        axes[1].set_xticks(range(len(names)), labels, fontsize=7, rotation=90)
+        axes[1].set_yticks(range(len(names)), labels, fontsize=7)
         axes[1].set(title="Pairs of networks")
     return figure
 
@@ -71,14 +83,14 @@ def draw_edges(edges: pd.DataFrame, regions: pd.DataFrame, label: str) -> Figure
     return figure
 
 
-def draw_leading(values: pd.DataFrame, across: str, label: str) -> Figure:
+def draw_leading(values: pd.DataFrame) -> Figure:
     """A plot for each edge of `values`: each person's `value` by their `level`, and against `x` if they have one."""
     edges = list(values.groupby(["region", "other_region"], sort=False, observed=True))
     columns = min(len(edges), 3)
     figure, axes = canvas(2.3 * -(-len(edges) // columns), -(-len(edges) // columns), columns)
     size = float(np.clip(120 / np.sqrt(len(edges[0][1])), 3, 16))
     for ax, (ends, own) in zip(axes, edges, strict=False):
-        levels = list(own.dropna(subset="value").groupby(own["level"].fillna(""), sort=False))
+        levels = list(own.dropna(subset="value").groupby(own["level"].astype(object).fillna(""), sort=False))
         for place, ((level, people), colour) in enumerate(zip(levels, cycle([BLUE, VERMILION]))):
             if own["x"].notna().any():
                 x, span = people["x"], np.array([people["x"].min(), people["x"].max()])
@@ -90,7 +102,10 @@ def draw_leading(values: pd.DataFrame, across: str, label: str) -> Figure:
             ax.scatter(x, people["value"], size, colour, alpha=0.6, linewidths=0)
         ax.axhline(0, color=FAINT, linewidth=0.8, zorder=0)
         ax.set_title("\n".join(short(name, 34) for name in ends), fontsize=8)
-        ax.set(xlabel=short(across), ylabel=label if ax.get_subplotspec().is_first_col() else "")
+        ax.set(
+            xlabel=short("".join(own["x_name"].dropna()[:1])),
+            ylabel=own["value_name"].iloc[0] if ax in axes[::columns] else "",
+        )
     if values["x"].notna().any() and values["level"].nunique() > 1:
         axes[0].legend()
     for ax in axes[len(edges) :]:
@@ -125,7 +140,7 @@ def _triangles(table: pd.DataFrame, names: pd.Index, key: str) -> Floats:
     return cells
 
 
-def _draw_cells(ax: Axes, cells: Floats, reach: float, label: str, **options: object) -> None:
+def _draw_cells(ax: Axes, cells: Floats, reach: float, label: str, **options: Any) -> None:
     colours = colormaps[SIGNED].resampled(41).with_extremes(bad=GREY)
     image = ax.imshow(cells, colours, vmin=-reach, vmax=reach, interpolation="none", **options)
     ax.spines[:].set_visible(False)

@@ -15,7 +15,7 @@ from bids_brainode.io.files import read_json
 from bids_brainode.io.names import GROUP_FILES
 from bids_brainode.io.summaries import read_summaries
 from bids_brainode.io.tables import read_connectome
-from bids_brainode.reports import group_sample, group_scores
+from bids_brainode.reports import group_sample, group_scores, group_tests
 from bids_brainode.reports.analysis import Analysis
 from bids_brainode.reports.drawing import BLUE, GREY, ORANGE, canvas, connectome_caption, draw_connectomes
 from bids_brainode.reports.page import Panel, Section, draw_panels, write_page
@@ -41,6 +41,8 @@ def write_group_report(output: Path) -> Path:
     summaries = read_summaries(output)
     if not summaries:
         raise InputError(f"{output} holds no group analysis. Run the group level first.")
+    # The report opens with what was found.
+    summaries.sort(key=lambda summary: not (summary.findings or summary.predictions))
     sections = [_section(Analysis(output, summary)) for summary in summaries]
     methods = (summary.methods for summary in summaries)
     return write_page(output / "group.html", "group.html", methods, title="Group report", sections=sections)
@@ -48,7 +50,9 @@ def write_group_report(output: Path) -> Path:
 
 def _section(analysis: Analysis) -> Section:
     summary = analysis.summary
-    panels = draw_panels(_panels(analysis), analysis, summary.analysis)
+    panels = draw_panels(
+        group_tests.panels(summary) | (_panels(analysis) if summary.has("people") else {}), analysis, summary.analysis
+    )
     return Section(summary.analysis, summary.analysis.replace("_", " · "), panels)
 
 
@@ -90,7 +94,7 @@ def _glance(analysis: Analysis) -> Panel:
         tiles.append((f"{(people['p'] < ALPHA).sum():,}", f"with p < {ALPHA} (chance: {ALPHA * len(people):.1f})"))
     if len(contrasts := analysis.read("contrasts")):
         differing = contrasts["region"][contrasts["p_fwe"] < ALPHA].nunique()
-        tiles.append((f"{differing} of {len(analysis.regions):,}", "regions differ from the controls"))
+        tiles.append((f"{differing} of {len(analysis.regions):,}", "regions differ in anomaly score"))
     against = "the rest" if summary.control_label is None else "controls"
     adjusted = ", ".join(summary.covariates) + " and " * bool(summary.covariates) + "the amount of data"
     reading = f"Everyone is scored against {against}, adjusted for {adjusted}."

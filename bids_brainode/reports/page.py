@@ -34,6 +34,9 @@ class Panel:
     caution: str = ""
     tiles: Sequence[tuple[str, str]] = ()
     notes: Sequence[str] = ()
+    # Paragraphs whose first sentence is the main one, and a figure that was drawn earlier.
+    statements: Sequence[Sequence[str]] = ()
+    image: str | None = None
 
 
 @dataclass(frozen=True)
@@ -73,7 +76,7 @@ def write_page(path: Path, template: str, methods: Iterable[str], **content: Any
 
 
 def _draw(title: str, panel: Panel) -> Drawn:
-    return Drawn(title, replace(panel, figure=None), as_data_uri(panel.figure) if panel.figure else None)
+    return Drawn(title, replace(panel, figure=None), as_data_uri(panel.figure) if panel.figure else panel.image)
 
 
 @cache

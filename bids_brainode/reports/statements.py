@@ -1,10 +1,11 @@
 """What the group tests and predictions found and how they were made, in sentences for a paper."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
 
+from bids_brainode.connectivity.estimators import ESTIMATORS
 from bids_brainode.io.methods import listed
 from bids_brainode.reports.tables import ALPHA, counted
 from bids_brainode.stats import prediction
@@ -13,8 +14,7 @@ from bids_brainode.stats.inference import FORMING_P, PERMUTATIONS, GroupTest
 from bids_brainode.stats.tangent import SHRINKAGE
 
 KINDS = {
-    "pearson": "Pearson correlations in Fisher's z",
-    "partial": "partial correlations in Fisher's z",
+    **{kind: f"{each.description} (in Fisher's z)" for kind, each in ESTIMATORS.items()},
     "tangent": f"correlation matrices, shrunk by {SHRINKAGE:.0%} towards the identity and projected into the tangent "
     "space at their mean (Varoquaux et al., 2010)",
 }
@@ -37,53 +37,50 @@ def question(design: Design) -> str:
 def findings(design: Design, result: GroupTest) -> list[str]:
     """The primary test's outcome, and then the other levels'."""
     edges, regions, networks, components, omnibus = (
-        table[table["term"] == design.term] if len(table) else table
+        table[table["term"] == design.term] if len(table.columns) else table
         for table in (result.edges, result.regions, result.networks, result.components, result.omnibus)
     )
     if edges["p"].isna().all():
         return [f"For {question(design)}, no edge could be tested: too few people have any, or none varies."]
     found = edges[edges["p_fwe"] < ALPHA]
-    primary = f"For {question(design)}, {_share(edges, 'edge')} significant after family-wise correction"
+    primary = f"For {question(design)}, {_share(edges, 'edges')} significant after family-wise correction"
     if len(found):
-        counts = {sign: int((np.sign(found["effect"]) == sign).sum()) for sign in (-1, 1)}
+        counts = np.sign(found["effect"]).value_counts()
         best = found.loc[found["p"].idxmin()]
         primary += (
-            f": {listed(f'{count:,} {_direction(design, sign)}' for sign, count in counts.items() if count)}. The "
-            f"clearest joins {best['region']} and {best['other_region']} (effect {best['effect']:+.2g}, 95% CI "
-            f"{best['ci_low']:+.2g} to {best['ci_high']:+.2g}, corrected p = {best['p_fwe']:.2g})."
+            f": {listed(f'{count:,} {_direction(design, sign)}' for sign, count in counts.items())}. The clearest "
+            f"joins {best['region']} and {best['other_region']} (effect {best['effect']:+.2g}, 95% CI "
+            f"{best['ci_low']:+.2g} to {best['ci_high']:+.2g}, corrected p = {best['p_fwe']:.3g})."
         )
     else:
-        primary += f" (smallest corrected p = {edges['p_fwe'].min():.2g}). That does not show that there is no effect."
-    parts = [f"{_share(regions, 'region')} significant"]
-    if len(networks):
-        parts.append(f"{_share(networks, 'pair')} significant among the networks")
+        primary += f" (smallest corrected p = {edges['p_fwe'].min():.3g}). That does not show that there is no effect."
+    families = {"regions": regions, "pairs of networks": networks}
+    parts = [f"{_share(table, name)} significant" for name, table in families.items() if len(table)]
     parts += [
-        f"a component of {counted(row.edges, 'edge')} is {_direction(design, np.sign(row.effect))} "
-        f"(corrected p = {row.p_fwe:.2g})"
+        f"a component has {counted(row.edges, 'edge')} {_direction(design, row.effect)} (corrected p = {row.p_fwe:.3g})"
         for row in components[components["p_fwe"] < ALPHA].head(3).itertuples()
     ] or ["no connected component is significant"]
     mean, pattern = omnibus.itertuples()
-    changed = _direction(design, np.sign(mean.effect)) if mean.p_fwe < ALPHA else "not significant"
+    overall = _direction(design, mean.effect, "is") if mean.p_fwe < ALPHA else "shows no significant effect"
     return [
         primary,
-        f"In the secondary tests, {'; '.join(parts)}. Mean connectivity is {changed} (corrected p = {mean.p_fwe:.2g}), "
-        f"and the whole connectome's pattern is {'not ' * (not pattern.p_fwe < ALPHA)}significant (corrected p = "
-        f"{pattern.p_fwe:.2g}). A false discovery rate of {ALPHA:.0%} leaves {counted((edges['p_fdr'] < ALPHA).sum(), 'edge')}.",
+        f"In the secondary tests, {'; '.join(parts)}.",
+        f"Mean connectivity {overall} (corrected p = {mean.p_fwe:.3g}), and the whole connectome's pattern shows "
+        f"{'a' if pattern.p_fwe < ALPHA else 'no'} significant effect (corrected p = {pattern.p_fwe:.3g}).",
+        f"A false discovery rate of {ALPHA:.0%} leaves {counted((edges['p_fdr'] < ALPHA).sum(), 'edge')}.",
     ]
 
 
 def predicted(target: prediction.Target, summary: pd.DataFrame) -> list[str]:
     sentences = []
-    for held_out, table in summary.groupby("held_out"):
+    for held_out, table in summary[summary["target"] == str(target.factor)].groupby("held_out"):
         rows = table.set_index("model")
         own = rows.loc["connectome"]
-        opening = "With whole sites held out"
-        if held_out == "people":
-            opening = f"In held-out people (n = {own['n']})"
+        opening = f"In held-out people (n = {own['n']})" if held_out == "people" else "With whole sites held out"
         sentences.append(
-            f"{opening}, the connectome predicts {_factor(target.factor)} with an {own['metric']} of {own['value']:.2f} "
-            f"(95% CI {own['ci_low']:.2f} to {own['ci_high']:.2f}, p = {own['p']:.2g})"
-            + (", which is not better than chance." if own["p"] >= ALPHA else ".")
+            f"{opening}, the connectome predicts {_factor(target.factor)} with an {own['metric']} of "
+            f"{own['value']:.2f} (95% CI {own['ci_low']:.2f} to {own['ci_high']:.2f}, p = {own['p']:.3g})"
+            + ("." if own["p"] < ALPHA else ", which is not significantly better than chance.")
         )
         if "covariates" in rows.index:
             alone, both = rows["value"][["covariates", "both"]]
@@ -102,30 +99,33 @@ def sample_methods(included: pd.Series, excluded: pd.Series, atlas: str, regions
     return f"{text}. Connectomes covered the {regions} regions of {atlas}."
 
 
-def test_methods(designs: Sequence[Design], result: GroupTest, kind: str) -> str:
-    models = [
+def model(design: Design, result: GroupTest) -> str:
+    return (
         f"For {question(design)}, the model {_adjustment(design.covariates, paired=design.baseline is not None)}, and "
         f"the null distribution came from {_shuffles(design, result.schemes[design.term])}."
-        for design in designs
-    ]
+    )
+
+
+def test_methods(designs: Sequence[Design], result: GroupTest, kind: str) -> str:
+    models = [model(design, result) for design in designs]
     lacking = (result.edges.groupby("term")["n"].nunique() > 1).any()
     return (
         f"Edges were {KINDS[kind]}. Each was tested in a linear model{', among the people who had it,' * int(lacking)} "
         f"with heteroscedasticity-consistent standard errors (HC2; MacKinnon and White, 1985). {' '.join(models)} "
         "The primary test was of the edges, two-sided, with the family-wise error rate held at 5% for each contrast by "
-        "the maximum statistic (Winkler et al., 2014); false discovery rates follow Benjamini and Hochberg (1995). "
-        "Secondary tests, each corrected within its own level, were of regions (the mean squared statistic of their "
-        f"edges), {'pairs of networks (their mean connectivity), ' * bool(len(result.networks))}connected components "
-        f"of edges with p < {FORMING_P:g} and the same sign (by extent; Zalesky et al., 2010), and the whole connectome "
-        "(its mean, and its pattern after removing each region's mean)."
+        "the maximum statistic (Winkler et al., 2014); false discovery rates were also computed (Benjamini and "
+        "Hochberg, 1995). Secondary tests, each corrected within its own level, were of regions (the mean squared "
+        f"statistic of their edges), {'pairs of networks (their mean connectivity), ' * bool(len(result.networks))}"
+        f"connected components of edges with p < {FORMING_P:g} and the same sign (by extent; Zalesky et al., 2010), "
+        "and the whole connectome (its mean, and its pattern after removing each region's mean)."
     )
 
 
-def prediction_methods(targets: Mapping[str, prediction.Target], summary: pd.DataFrame, kind: str) -> str:
+def prediction_methods(targets: Sequence[prediction.Target], summary: pd.DataFrame, kind: str) -> str:
     each = [
         f"{_factor(target.factor)} (n = {target.persons.max() + 1}"
         f"{f', after removing {_spoken(target.covariates)}' * bool(target.covariates)})"
-        for target in targets.values()
+        for target in targets
     ]
     sites = ", and also with each site held out" * bool((summary["held_out"] == "sites").any())
     return (
@@ -148,17 +148,20 @@ def _factor(factor: Factor) -> str:
     return _spoken([factor.column]) if factor.level is None else f"{_level(factor)} against {factor.reference}"
 
 
-def _share(table: pd.DataFrame, noun: str) -> str:
+def _share(table: pd.DataFrame, things: str) -> str:
     found = int((table["p_fwe"] < ALPHA).sum())
-    return f"{f'{found:,}' if found else 'none'} of {counted(table['p'].count(), noun)} {'are' if found > 1 else 'is'}"
+    return f"{f'{found:,}' if found else 'none'} of {table['p'].count():,} {things} {'are' if found > 1 else 'is'}"
 
 
-def _direction(design: Design, sign: float) -> str:
-    factor, *others = design.factors
-    if others:
-        return "positive" if sign > 0 else "negative"
-    side = "higher" if sign > 0 else "lower"
-    return f"{side} with greater {_factor(factor)}" if factor.level is None else f"{side} in {_level(factor)}"
+def _direction(design: Design, effect: float, verb: str = "") -> str:
+    """Such as `lower in autism`, or `with a more negative effect of age in autism`."""
+    # Of an interaction's factors, a category between people is the one that modifies the others.
+    *others, last = sorted(design.factors, key=lambda factor: factor.level is not None and not factor.paired)
+    where = f"with greater {_factor(last)}" if last.level is None else f"in {_level(last)}"
+    if not others:
+        return f"{verb} {'higher' if effect > 0 else 'lower'} {where}".strip()
+    modified = " by ".join(_factor(factor) if factor.level is None else _level(factor) for factor in others)
+    return f"{'has' if verb else 'with'} a more {'positive' if effect > 0 else 'negative'} effect of {modified} {where}"
 
 
 def _adjustment(covariates: Sequence[str], *, paired: bool) -> str:

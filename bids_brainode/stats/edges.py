@@ -1,7 +1,7 @@
 """The edges of many connectomes, read a block at a time so that a large study is never copied whole."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
@@ -19,10 +19,11 @@ NEARLY_ONE = 1 - 1e-7
 
 @dataclass(frozen=True)
 class Features:
-    """A (rows, features) array, or the upper triangles of a (rows, regions, regions) one."""
+    """A (rows, features) array, or the upper triangles of a (rows, regions, regions) one, or of some `rows`."""
 
     data: Floats
     fisher_z: bool = False
+    rows: Integers | slice = field(default_factory=lambda: slice(None))
 
     def __len__(self) -> int:
         return self.data.shape[1] if self.data.ndim == 2 else len(self.ends[0])
@@ -38,6 +39,7 @@ class Features:
             values = self.data[:, features].astype(float)
         else:
             values = self.data[:, self.ends[0][features], self.ends[1][features]].astype(float, order="C")
+        values = values[self.rows]
         if np.isinf(values).any():
             raise InputError("The data hold an infinite value. Use NaN for what is missing.")
         if not self.fisher_z:

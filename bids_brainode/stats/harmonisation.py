@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, DTypeLike
 
 from bids_brainode.arrays import Floats
 from bids_brainode.errors import InputError
@@ -63,7 +63,7 @@ def harmonize(
     return pd.DataFrame(result, data.index, data.columns) if isinstance(data, pd.DataFrame) else result
 
 
-def combat(features: Features, table: pd.DataFrame, batch: str, covariates: Sequence[str], dtype: np.dtype) -> Floats:
+def combat(features: Features, table: pd.DataFrame, batch: str, covariates: Sequence[str], dtype: DTypeLike) -> Floats:
     """The harmonised (people, features) values. Only they are ever held whole."""
     sites, kept = _design(table, batch, covariates)
     slopes = np.zeros((kept.shape[1], len(features)))

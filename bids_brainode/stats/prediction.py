@@ -197,7 +197,8 @@ def _resamples(persons: Integers, rng: np.random.Generator) -> list[Integers]:
 
 
 def _judge(target: Target, predicted: Floats, resamples: Sequence[Integers]) -> dict[str, str | float]:
-    value, *again = (float(target.metric(target.observed[rows], predicted[rows])) for rows in [..., *resamples])
+    samples = [np.arange(len(predicted)), *resamples]
+    value, *again = (float(target.metric(target.observed[rows], predicted[rows])) for rows in samples)
     low, high = np.nanquantile(again, [0.025, 0.975])
     return {"metric": "r" if target.is_measure else "AUC", "value": value, "ci_low": low, "ci_high": high}
 

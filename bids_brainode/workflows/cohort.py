@@ -21,6 +21,7 @@ DEFAULT_COVARIATES = ("site", "age", "sex", "mean_fd")
 # Labels are taken for names or dates, not for ways of scanning, if there are many and none has this many people.
 FEWEST_ALIKE = 4
 NO_GROUP = "all"
+NO_CONTROLS = "none of the controls can be scored"
 NO_RESULTS = "in the participants table, but has no participant-level results"
 
 
@@ -143,7 +144,7 @@ def assemble(
         control_label = grouping.control or settings.control_label or "control"
     controls = [label for label in usable if label not in reasons and control_label in (None, groups[label])]
     if control_label and not controls and not settings.reference:
-        reasons = dict.fromkeys(sessions, "none of the controls can be scored") | reasons
+        reasons = dict.fromkeys(sessions, NO_CONTROLS) | reasons
 
     differing, remarks = differences({label: own for label, own in scanned.items() if label not in reasons})
     if required is not None:

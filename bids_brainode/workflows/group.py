@@ -34,9 +34,11 @@ from bids_brainode.workflows.analyses import (
     select_analyses,
     unprocessed_notes,
 )
+from bids_brainode.workflows.answers import answer_all
 from bids_brainode.workflows.cohort import Cohort, assemble
 from bids_brainode.workflows.group_tables import write_connectomes, write_quality, write_scores
 from bids_brainode.workflows.origins import check_same_study, review_input
+from bids_brainode.workflows.questions import across_sessions, plan_questions
 from bids_brainode.workflows.references import find_reference
 from bids_brainode.workflows.tasks import preprocessing_of
 
@@ -94,6 +96,7 @@ def run_group_level(settings: Settings, job: Job) -> int:
     # Every analysis is checked before any is fitted, so that a slip in the table shows at once.
     analyses = [_prepare(settings, dataset, name, records, inputs) for name, records in selected.items()]
     _protect_earlier_results(output, analyses)
+    samples = plan_questions(settings, {each.name: (each.cohort, each.usable) for each in analyses})
     runs = [run for analysis in analyses for run in analysis.runs]
     weights = {model: run.settings[f"{model}_weights"] for run in runs[:1] for model in MODELS}
     start_logging(settings.verbose, job.log(output))
@@ -103,6 +106,7 @@ def run_group_level(settings: Settings, job: Job) -> int:
     with work_folder(settings) as work:
         os.environ.setdefault("MPLCONFIGDIR", str(work / "matplotlib"))
         summaries = [_analyse(settings, analysis, work / analysis.name, device) for analysis in analyses]
+        summaries = answer_all(settings, samples, summaries, work, device)
         # A page that shows the earlier tables must not outlive them, even if no new one is written.
         (output / "group.html").unlink(missing_ok=True)
         for summary in summaries:
@@ -110,9 +114,14 @@ def run_group_level(settings: Settings, job: Job) -> int:
             generated += publish_analysis(work / summary.analysis, output, noted)
             for note in summary.notes:
                 logger.warning("%s: %s", summary.analysis, note)
+            for sentences in (*summary.findings.values(), *summary.predictions.values()):
+                logger.info("%s: %s", summary.analysis, sentences[0])
         for note in shared_notes:
             logger.warning(note)
-        retire_analyses(output, possible_analyses(everything))
+        possible = possible_analyses(everything)
+        # Results across sessions must not outlive a change to any of those sessions.
+        untouched = set(map(across_sessions, possible)) - set(map(across_sessions, selected))
+        retire_analyses(output, possible | untouched | set(samples))
         methods.write_citation(
             output / "logs" / "CITATION_group.md", (summary.methods for summary in read_summaries(output))
         )

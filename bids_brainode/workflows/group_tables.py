@@ -10,7 +10,7 @@ import pandas as pd
 from bids_brainode.connectivity.estimators import ESTIMATORS, STORED
 from bids_brainode.connectivity.summaries import MeanConnectome, MotionCorrelation
 from bids_brainode.io.derivatives import pooled_connectome, write_hyperedges
-from bids_brainode.io.names import as_label, group_file, own_uri, reference_folder
+from bids_brainode.io.names import distinct_labels, group_file, own_uri, reference_folder
 from bids_brainode.io.records import Record
 from bids_brainode.io.sidecars import sidecar
 from bids_brainode.io.tables import write_connectome, write_table
@@ -111,9 +111,5 @@ def write_scores(stage: Path, analysis: str, usable: Runs, names: Sequence[str],
 
 
 def _group_prefixes(analysis: str, cohort: Cohort) -> dict[str | None, str]:
-    """Labels such as `MCI+` and `MCI-` lose their difference in a file name, and are then numbered."""
-    groups = sorted(set(cohort.groups.values()))
-    labels = [as_label(group) for group in groups]
-    if len({label.casefold() for label in labels} - {""}) < len(labels):
-        labels = [f"{number}x{label}" for number, label in enumerate(labels, 1)]
-    return {group: f"{analysis}_group-{label}" for group, label in zip(groups, labels, strict=True) if len(groups) > 1}
+    labels = distinct_labels(sorted(set(cohort.groups.values())))
+    return {group: f"{analysis}_group-{label}" for group, label in labels.items() if len(labels) > 1}

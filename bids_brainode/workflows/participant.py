@@ -13,6 +13,7 @@ from bids_brainode.errors import InputError, UsageError
 from bids_brainode.io.derivatives import common_regions, person_scores, pooled_connectome, read_runs
 from bids_brainode.io.files import checksum, read_json
 from bids_brainode.io.folder import SETTINGS_FILE, check_destination, claim, describe_dataset, link_to, work_folder
+from bids_brainode.io.statmaps import keep_atlas
 from bids_brainode.io.methods import read_citation, write_citation
 from bids_brainode.io.names import Entities, own_uri, run_file, stem_of
 from bids_brainode.io.provenance import Job, write_provenance
@@ -130,6 +131,7 @@ def _tasks(selection: Selection, context: Context) -> list[RunTask]:
     for label in {label for run in selection.runs for label in run.data}:
         identity = {f"checksum_of_atlas_{label}": atlases[label].checksum if label in atlases else None}
         claim(output, SETTINGS_FILE.with_name(f"atlas-{label}.json"), identity, label)
+        keep_atlas(output, label, atlases.get(label))
     describe_dataset(output, selection.dataset)
     return tasks
 

@@ -143,11 +143,11 @@ def test_contrasts_are_within_acquisitions_and_refused_if_aliased(monkeypatch):
 
     def contrasts(scanned):
         described = people.assign(acquisition=np.where(scanned, "acq-mb8", "no acq"))
-        return contrast_groups(described, np.ones((80, 1)), scores, ["a", "b"], 0)
+        return contrast_groups(described, np.ones((80, 1)), ["(intercept)"], scores, ["a", "b"], 0)
 
     assert contrasts(np.zeros(80, bool))[0].p_fwe.max() < 0.01 < 0.1 < contrasts(fast)[0].p_fwe.min()
     found, (refusal,) = contrasts(~control)
-    assert found.empty and "its members have acq-mb8" in refusal
+    assert found.empty and "aliased with acquisition (acq-mb8, no acq)" in refusal
 
 
 def test_a_reference_of_format_1_knows_the_tables_spelling():

@@ -35,7 +35,7 @@ def test_the_demo_finds_what_it_planted(demo):
 
 
 def test_names_and_sidecars_match_the_manifest(demo):
-    sidecars = {name.replace(".tsv", ".json"): keys for name, keys in MANIFEST.items() if keys is not None}
+    sidecars = {re.sub(r"\..*", ".json", name): keys for name, keys in MANIFEST.items() if keys is not None}
     written = {name for name in contents(demo.output) if not re.match(r"sub-(?!01)", name)}
     assert written == {*MANIFEST, *sidecars}
     (link,) = json.loads((demo.output / "dataset_description.json").read_text())["DatasetLinks"]

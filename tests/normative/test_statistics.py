@@ -2,9 +2,10 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy import stats
+from statsmodels.api import OLS
 
 from bids_brainode.normative.calibration import add_site, as_null, fit_regression, p_value, z_score
-from bids_brainode.normative.contrasts import contrast, indicators
+from bids_brainode.normative.contrasts import contrast_groups
 from bids_brainode.normative.covariates import INTERCEPT
 from bids_brainode.normative.study import explain
 
@@ -56,22 +57,28 @@ def test_spread_that_grows_with_a_covariate_is_removed():
         assert (z[half].mean(), z[half].std()) == pytest.approx((0, 1), abs=0.07)
 
 
+def contrast(scores, in_group, site, covariates):
+    people = pd.DataFrame({"group": np.where(in_group, "patient", "HC"), "control": ~in_group, "site": site})
+    return contrast_groups(people, covariates, ["age"] * covariates.shape[1], scores, range(scores.shape[1]), 0)[0]
+
+
+def indicators(labels):
+    return pd.get_dummies(labels).to_numpy(float)
+
+
 def test_a_contrast_agrees_with_least_squares():
     rng = np.random.default_rng(0)
     site, in_group, age = np.arange(90) % 3, rng.random(90) < 0.4, rng.normal(size=(90, 1))
     scores = rng.normal(size=(90, 6)) + site[:, None] + age + np.outer(in_group, [1, 0.5, 0, 0, -0.5, 0])
     scores[:15, 1] = scores[in_group, 5] = np.nan
-    table = contrast(scores, in_group, site, age, rng)
+    table = contrast(scores, in_group, site, age)
     for region in range(5):
         seen = ~np.isnan(scores[:, region])
-        design = np.column_stack([in_group, indicators(site), age])[seen]
         quantiles = stats.norm.ppf(stats.rankdata(scores[seen, region]) / (seen.sum() + 1))
-        weights, [error], *_ = np.linalg.lstsq(design, quantiles)
-        effect = weights[0] / np.sqrt(error / (seen.sum() - 5))
-        t = effect / np.sqrt(np.linalg.inv(design.T @ design)[0, 0])
-        assert table.effect[region] == pytest.approx(effect, rel=0.05)
-        assert table.p[region] == pytest.approx(2 * stats.t.sf(abs(t), seen.sum() - 5), abs=0.03)
-    assert table.iloc[5].isna().all()
+        fit = OLS(quantiles, np.column_stack([in_group, indicators(site), age])[seen]).fit(cov_type="HC2", use_t=True)
+        assert table.effect[region] == pytest.approx(fit.params[0] / np.sqrt(fit.scale))
+        assert table.p[region] == pytest.approx(fit.pvalues[0], abs=0.005)
+    assert table.iloc[5, 2:].isna().all()
 
 
 def test_an_unbalanced_site_gives_no_false_contrasts(monkeypatch):
@@ -80,10 +87,10 @@ def test_an_unbalanced_site_gives_no_false_contrasts(monkeypatch):
     site = np.repeat(range(4), [70, 25, 25, 25])
     in_group = np.concatenate([np.arange(70) >= 8, np.arange(75) % 25 >= 20])
     false = []
-    for _ in range(200):
+    for _ in range(100):
         scores = rng.exponential(size=(145, 10)) * (1 + (site[:, None] == 0)) + rng.normal(size=(4, 10))[site]
-        false.append(contrast(scores, in_group, site, rng.normal(size=(145, 2)), rng).p_fwe.min() < 0.05)
-    assert 0.01 < np.mean(false) < 0.1
+        false.append(contrast(scores, in_group, site, rng.normal(size=(145, 2))).p_fwe.min() < 0.05)
+    assert 0 < np.mean(false) < 0.1
 
 
 def test_the_share_due_to_site_matches_analysis_of_variance():

@@ -85,12 +85,12 @@ def test_without_groups_everyone_is_scored_against_the_rest(make, people):
 
 
 def test_a_group_at_a_site_without_controls_has_no_contrast_and_a_wider_null(make, people):
-    elsewhere = [replace(person, covariates=person.covariates | {"site": "Z"}) for person in people[40:44]]
+    elsewhere = [replace(person, covariates=person.covariates | {"site": "Z"}) for person in people[40:45]]
     result = make.analyse([*people[:24], *elsewhere])
     assert result.contrasts.empty
     assert any("aliased with site" in note for note in result.notes)
     assert any("Z (0)" in note for note in result.notes)
-    at_home = [score_person(result.reference, person).z for person in people[40:44]]
+    at_home = [score_person(result.reference, person).z for person in people[40:45]]
     assert (result.participants.z[24:] < at_home).all()
 
 

@@ -1,0 +1,174 @@
+"""The group report's opening: what the tests and predictions found. Their figures are also files, for a paper."""
+
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+import pandas as pd
+from matplotlib.figure import Figure
+
+from bids_brainode.io.names import term_file
+from bids_brainode.io.summaries import Summary
+from bids_brainode.io.tables import read_table
+from bids_brainode.messages import logger
+from bids_brainode.reports import effects
+from bids_brainode.reports.analysis import Analysis
+from bids_brainode.reports.drawing import NO_METADATA, has_coordinates, house_style, svg_as_data_uri
+from bids_brainode.reports.page import Panel
+from bids_brainode.reports.tables import ALPHA, Cell, Table, formatted, tabulate
+
+DPI, MOST_ROWS = 300, 200
+ESTIMATE = ["n", "estimate", "ci_low", "ci_high", "p_fwe"]
+
+
+def write_figures(stage: Path, summary: Summary, label: str) -> None:
+    """Draw each figure from the staged tables. One that fails costs only itself."""
+    analysis = Analysis(stage, summary)
+    makers: dict[Path, Callable[[], Figure]] = {}
+    for term in summary.findings:
+        edges = analysis.tested("edges_stats", term)
+        if edges["p"].isna().all():
+            continue
+        path = partial(_figure_file, summary, term)
+        networks = read_table(own) if (own := analysis.path("networks_stats")).exists() else edges[:0]
+        makers[path("matrix")] = partial(
+            effects.draw_difference, edges, networks[networks["term"] == term], analysis.regions, label
+        )
+        if len(found := _for_the_brain(analysis, term)[0]) and has_coordinates(analysis.regions):
+            makers[path("brain")] = partial(effects.draw_edges, found, analysis.regions, label)
+        makers[path("leading")] = partial(effects.draw_leading, analysis.tested("leading", term))
+    for target in summary.predictions:
+        scores = analysis.read("prediction").query("target == @target")
+        is_measure = "r" in set(analysis.read("prediction_stats").query("target == @target")["metric"])
+        makers[_figure_file(summary, target, "prediction")] = partial(effects.draw_prediction, scores, is_measure)
+    for name, make in makers.items():
+        try:
+            with house_style():
+                figure = make()
+                (stage / name).parent.mkdir(exist_ok=True)
+                figure.savefig(stage / name, metadata=NO_METADATA, bbox_inches="tight")
+                figure.savefig((stage / name).with_suffix(".png"), dpi=DPI, bbox_inches="tight")
+        except Exception as error:
+            logger.warning("%s could not be drawn. %s: %s", name.name, type(error).__name__, error)
+            logger.debug("Traceback", exc_info=error)
+
+
+def panels(summary: Summary) -> dict[str, Callable[[Analysis], Panel]]:
+    made: dict[str, Callable[[Analysis], Panel]] = {}
+    if summary.findings or summary.predictions:
+        made["What was found"] = _found
+    for term in summary.findings:
+        made[f"{term}: differences"] = partial(_differences, term=term)
+        if _figure_file(summary, term, "brain").as_posix() in summary.files:
+            made[f"{term}: on the brain"] = partial(_brain, term=term)
+        made[f"{term}: leading edges"] = partial(_leading, term=term)
+    made |= {f"Predicting {target}": partial(_prediction, target=target) for target in summary.predictions}
+    return made | ({"Demographics": _demographics} if summary.has("demographics") else {})
+
+
+def _figure_file(summary: Summary, term: str, name: str) -> Path:
+    stem = term_file(summary.analysis, list(summary.predictions if name == "prediction" else summary.findings), term)
+    return stem.parent / "figures" / f"{stem.name}_desc-{name}_plot.svg"
+
+
+def _image(analysis: Analysis, term: str, name: str) -> str | None:
+    """None if the figure failed, or if the analysis was run without reports."""
+    path = _figure_file(analysis.summary, term, name)
+    return (
+        svg_as_data_uri((analysis.output / path).read_text("utf-8"))
+        if path.as_posix() in analysis.summary.files
+        else None
+    )
+
+
+def _for_the_brain(analysis: Analysis, term: str) -> tuple[pd.DataFrame, str]:
+    edges, components = analysis.tested("edges_stats", term), analysis.tested("components_stats", term)
+    if len(found := edges[edges["p_fwe"] < ALPHA]):
+        return found, "The edges that are significant after correction"
+    inside = edges["component"].isin(components["component"][components["p_fwe"] < ALPHA])
+    return edges[inside], "No edge is significant alone. These form the significant components, a secondary test"
+
+
+def _found(analysis: Analysis) -> Panel:
+    summary, reading = analysis.summary, []
+    if summary.findings:
+        reading.append(
+            f"The edges are the primary test, at a family-wise error rate of {ALPHA:.0%}. The other levels are "
+            "secondary: each is corrected within itself, so taking the best of five would be five chances."
+        )
+    if (count := len(summary.findings)) > 1:
+        reading.append(f"No p is corrected over the {count} contrasts. For that, ask for p < {ALPHA / count:.2g}.")
+    paragraphs = [*summary.findings.values(), *summary.predictions.values()]
+    # An analysis across sessions has no other place for its notes.
+    return Panel(" ".join(reading), statements=paragraphs, notes=() if summary.has("people") else summary.notes)
+
+
+def _listed(table: pd.DataFrame, columns: list[str], caption: str) -> list[Table]:
+    found = table[table["p_fwe"] < ALPHA].sort_values("p", kind="stable").rename(columns={"effect": "estimate"})
+    caption += f": the first {MOST_ROWS} of {len(found):,}" * (len(found) > MOST_ROWS)
+    return [tabulate(found.head(MOST_ROWS)[columns], caption)] * bool(len(found))
+
+
+def _differences(analysis: Analysis, term: str) -> Panel:
+    tested = partial(analysis.tested, term=term)
+    tables = _listed(tested("edges_stats"), ["region", "other_region", *ESTIMATE], "Significant edges")
+    if analysis.summary.has("networks_stats"):
+        tables += _listed(tested("networks_stats"), ["network", "other_network", *ESTIMATE], "Significant networks")
+    tables += _listed(
+        tested("regions_stats"), ["region", *ESTIMATE], "Significant regions, and the effect on their mean"
+    )
+    return Panel(
+        "Red is a positive effect (hyperconnectivity, for a group against the controls) and blue a negative one. Below "
+        "the diagonal is every effect, and above it only those that are significant after correction. Dots mark "
+        "significant pairs of networks. Grey could not be tested.",
+        image=_image(analysis, term, "matrix"),
+        tables=tables,
+    )
+
+
+def _brain(analysis: Analysis, term: str) -> Panel:
+    edges, which = _for_the_brain(analysis, term)
+    thinned = f" The {effects.MOST_EDGES_DRAWN} clearest of {len(edges):,} are drawn."
+    reading = f"{which}. The side views show the edges within one hemisphere."
+    return Panel(reading + thinned * (len(edges) > effects.MOST_EDGES_DRAWN), image=_image(analysis, term, "brain"))
+
+
+def _leading(analysis: Analysis, term: str) -> Panel:
+    found = (analysis.tested("edges_stats", term)["p_fwe"] < ALPHA).any()
+    return Panel(
+        "A dot for each person on the edges with the smallest p, after removing the covariates. These were picked from "
+        "all edges, so their effects look larger than they would in a new sample.",
+        image=_image(analysis, term, "leading"),
+        caution="None of these is significant after correction." * (not found),
+    )
+
+
+def _prediction(analysis: Analysis, target: str) -> Panel:
+    table = analysis.read("prediction_stats").query("target == @target")
+    return Panel(
+        "Each person is predicted by a model that never saw them. The connectome's model has the covariates removed. "
+        "The intervals do not include the variation from training on other people.",
+        image=_image(analysis, target, "prediction"),
+        tables=[tabulate(table[["held_out", "model", "metric", "value", "ci_low", "ci_high", "p"]])],
+    )
+
+
+def _demographics(analysis: Analysis) -> Panel:
+    cells: dict[str, dict[str, str]] = {}
+    table = analysis.read("demographics")
+    for row in table.itertuples():
+        title, text = f"{row.variable}: {row.level}", f"{row.n:,}"
+        if row.variable == "people":
+            title = "People"
+        elif pd.isna(row.level):
+            title, text = f"{row.variable}, mean (SD)", f"{formatted(row.mean, '.3g')} ({formatted(row.sd, '.3g')})"
+        cells.setdefault(title, {})[row.group] = text
+    groups = list(table["group"].unique())
+    rows = [
+        [Cell(title), *(Cell(own.get(group, "n/a" if title.endswith("(SD)") else "0")) for group in groups)]
+        for title, own in sorted(cells.items(), key=lambda item: (item[0] != "People", item[0].split(":")[0]))
+    ]
+    headings = [(name, False) for name in ["", *groups]]
+    return Panel(
+        "The people who entered the tests and the export, at their first session.", tables=[Table("", headings, rows)]
+    )

@@ -1,0 +1,172 @@
+"""Run a sample's tests, predictions and export, and write their files under a staging folder."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import torch
+
+from bids_brainode.io.derivatives import common_regions, pooled_connectome, write_scores
+from bids_brainode.io.statmaps import write_region_maps
+from bids_brainode.io.methods import cite_atlas, listed
+from bids_brainode.io.names import group_file, own_uri, term_file
+from bids_brainode.io.sidecars import sidecar
+from bids_brainode.io.summaries import Summary
+from bids_brainode.io.tables import write_edges
+from bids_brainode.messages import logger, progress
+from bids_brainode.reports import statements
+from bids_brainode.settings import Settings
+from bids_brainode.stats.design import FEWEST_PEOPLE, PERSON, Design, UnanswerableError, is_number
+from bids_brainode.stats.edges import Features, as_features
+from bids_brainode.stats.harmonisation import combat
+from bids_brainode.stats.inference import as_atlas, run_designs
+from bids_brainode.stats.levels import LEVELS
+from bids_brainode.stats.prediction import predict
+from bids_brainode.workflows.questions import Sample
+
+LEADING_EDGES = 6
+
+
+def answer_all(
+    settings: Settings, samples: Mapping[str, Sample], summaries: Sequence[Summary], work: Path, device: torch.device
+) -> list[Summary]:
+    """Add to the `summaries` of the analyses that are staged under `work`. A sample across sessions gets its own."""
+    known = {summary.analysis: summary for summary in summaries}
+    for name, sample in samples.items():
+        summary = known.get(name, Summary(name, sample.control_label, sample.covariates))
+        known[name] = _answer(settings, sample, work / name, summary, device)
+    return list(known.values())
+
+
+def _answer(settings: Settings, sample: Sample, stage: Path, summary: Summary, device: torch.device) -> Summary:
+    """Returns `summary` with the findings, the notes and the methods text added."""
+    output, runs = settings.output_dir, [run for own in sample.runs for run in own]
+    regions, kind = common_regions(output, runs), settings.connectome or "pearson"
+    sources = [own_uri(run.file("reconstructed")) for run in runs]
+
+    def write(name: str, table: pd.DataFrame, **particulars: object) -> None:
+        write_scores(stage / group_file(sample.name, name), name, table, sources, **particulars)
+
+    connectomes = np.empty((len(sample.runs), len(regions), len(regions)), np.float32)
+    for row, own in enumerate(progress(sample.runs, "Reading connectomes")):
+        connectomes[row] = pooled_connectome(output, own, "pearson" if kind == "tangent" else kind)
+    features = as_features(connectomes, kind)
+    people = sample.table.drop_duplicates(PERSON)
+    write("demographics", demographics(people.drop(columns=[PERSON, "session"])))
+    excluded = pd.Series(sample.excluded, dtype=str)
+    methods = [statements.sample_methods(people["group"], excluded, cite_atlas(runs[0].atlas), len(regions))]
+    findings, notes = {}, list(sample.notes)
+
+    if sample.designs:
+        logger.info("%s: testing %s.", sample.name, listed(design.term for design in sample.designs))
+        atlas = as_atlas(regions, len(regions))
+        result = run_designs(
+            features, sample.designs, atlas, seed=settings.random_seed, nprocs=settings.nprocs, device=device
+        )
+        findings = {design.term: statements.findings(design, result) for design in sample.designs}
+        models = {design.term: statements.model(design, result) for design in sample.designs}
+        for level in LEVELS:
+            if len((table := getattr(result, level)).columns):
+                write(f"{level}_stats", table, Connectome=kind, Terms=models)
+        write("leading", pd.concat(_leading(sample, own, features, result.edges) for own in sample.designs))
+        for term, table in result.regions.groupby("term", sort=False):
+            stem = stage / term_file(sample.name, list(findings), term)
+            write_region_maps(stem, output, runs[0].atlas, regions, table, sources, Term=term)
+        methods.append(statements.test_methods(sample.designs, result, kind))
+    if sample.targets:
+        logger.info("%s: predicting %s.", sample.name, listed(str(target.factor) for target in sample.targets))
+        space = settings.connectome or "tangent"
+        results = [
+            predict(connectomes, space, target, seed=settings.random_seed, nprocs=settings.nprocs)
+            for target in sample.targets
+        ]
+        scores, quality = (pd.concat(getattr(own, name) for own in results) for name in ("scores", "summary"))
+        if sample.spans_sessions:
+            scores.insert(1, "session", sample.table["session"][scores.index].to_numpy())
+        write("prediction", scores, Connectome=space)
+        write("prediction_stats", quality, Connectome=space)
+        methods.append(statements.prediction_methods(sample.targets, quality, space))
+        summary = replace(
+            summary, predictions={str(own.factor): statements.predicted(own, quality) for own in sample.targets}
+        )
+    if sample.spans_sessions:
+        write("atlas", regions)
+    else:
+        notes += _export(sample, features, regions["region"], stage, sources, kind)
+    summary = replace(summary, findings=findings, notes=summary.notes + notes)
+    if settings.reports and (sample.designs or sample.targets):
+        from bids_brainode.reports.group_tests import write_figures
+
+        write_figures(stage, summary, "Effect" if kind == "tangent" else "Effect (Fisher's z)")
+    return replace(summary, methods=" ".join([*methods, summary.methods]).strip())
+
+
+def demographics(people: pd.DataFrame) -> pd.DataFrame:
+    """Each group's size, its count in each category, and the mean and SD of each number."""
+    rows = []
+    for group, own in people.groupby("group"):
+        rows.append({"group": group, "variable": "people", "n": len(own)})
+        for name, values in own.drop(columns="group").items():
+            about, count = {"group": group, "variable": name}, values.count()
+            if not is_number(people[name]):
+                rows += [about | {"level": level, "n": n} for level, n in values.value_counts().sort_index().items()]
+            elif count:
+                moments = {"mean": values.mean(), "sd": values.std()} if count >= FEWEST_PEOPLE else {}
+                rows.append(about | {"n": count} | moments)
+    return pd.DataFrame(rows, columns=["group", "variable", "level", "n", "mean", "sd"])
+
+
+def _leading(sample: Sample, design: Design, features: Features, edges: pd.DataFrame) -> pd.DataFrame:
+    """Each person's adjusted value on the edges with the smallest p, and where they belong in its plot."""
+    best = edges[edges["term"] == design.term].reset_index(drop=True).dropna(subset="p").nsmallest(LEADING_EDGES, "p")
+    people = sample.table.loc[design.rows]
+    between = [factor for factor in design.factors if not factor.paired]
+    categories, numbers = ([f.column for f in between if (f.level is None) == kind] for kind in (False, True))
+    placed = pd.DataFrame(
+        {
+            PERSON: people[PERSON],
+            "level": people[categories].agg(", ".join, axis=1) if categories else None,
+            "x_name": numbers[0] if numbers else None,
+            "x": people[numbers[0]] if numbers else np.nan,
+            "value_name": "Connectivity" if design.baseline is None else "Change in connectivity",
+        }
+    )
+    # The reference comes first, so that it is drawn first.
+    order = np.argsort(design.terms[:, -1] if not numbers else design.cells, kind="stable")
+    responses = design.response(features.take(best.index.to_numpy()))
+    tables = [
+        placed.assign(term=design.term, region=edge.region, other_region=edge.other_region, value=design.adjusted(own))
+        for edge, own in zip(best.itertuples(), responses.T, strict=True)
+    ]
+    columns = ["term", "region", "other_region", *placed, "value"]
+    return pd.concat([table.iloc[order] for table in tables])[columns] if tables else pd.DataFrame(columns=columns)
+
+
+def _export(
+    sample: Sample, features: Features, names: pd.Series, stage: Path, sources: list[str], kind: str
+) -> list[str]:
+    """Write the people x edges files. Returns notes."""
+    table = sample.table.drop(columns="session").dropna(axis=1, how="all")
+    first, second = (names.to_numpy()[ends] for ends in features.ends)
+    edges = [f"{one}--{other}" for one, other in zip(first, second, strict=True)]
+    rows = (Features(own[None], features.fisher_z).take(slice(None))[0] for own in features.data)
+    write_edges(
+        stage / group_file(sample.name, "raw_edges"), table, edges, rows, sidecar("raw_edges", sources, Connectome=kind)
+    )
+    batches = table[sample.blocks].agg(" with ".join, axis=1) if sample.blocks else pd.Series("", table.index)
+    if batches.nunique() < 2:
+        return []
+    shared = batches.duplicated(keep=False).to_numpy()
+    kept = [name for name in table if name not in (PERSON, *sample.blocks) and table[name].notna().all()]
+    try:
+        harmonised = combat(
+            replace(features, rows=np.flatnonzero(shared)), table.assign(site=batches)[shared], "site", kept, np.float32
+        )
+    except UnanswerableError as error:
+        return [f"No harmonised edges are written. {error}"]
+    described = sidecar("combat_edges", sources, Connectome=kind, Batch=sample.blocks, Preserved=kept)
+    write_edges(stage / group_file(sample.name, "combat_edges"), table[shared], edges, harmonised, described)
+    alone = listed(table[PERSON][~shared])
+    return [f"The harmonised edges lack {alone}, as nobody else was scanned alike."] * bool(alone)
