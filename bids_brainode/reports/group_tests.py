@@ -45,9 +45,11 @@ def write_figures(stage: Path, summary: Summary, label: str) -> None:
         try:
             with house_style():
                 figure = make()
+                # Other fonts than matplotlib's need some room.
+                margin = figure.bbox_inches.padded(0.1)
                 (stage / name).parent.mkdir(exist_ok=True)
-                figure.savefig(stage / name, metadata=NO_METADATA, bbox_inches="tight")
-                figure.savefig((stage / name).with_suffix(".png"), dpi=DPI, bbox_inches="tight")
+                figure.savefig(stage / name, metadata=NO_METADATA, bbox_inches=margin)
+                figure.savefig((stage / name).with_suffix(".png"), dpi=DPI, bbox_inches=margin)
         except Exception as error:
             logger.warning("%s could not be drawn. %s: %s", name.name, type(error).__name__, error)
             logger.debug("Traceback", exc_info=error)
@@ -115,7 +117,9 @@ def _differences(analysis: Analysis, term: str) -> Panel:
     if analysis.summary.has("networks_stats"):
         tables += _listed(tested("networks_stats"), ["network", "other_network", *ESTIMATE], "Significant networks")
     tables += _listed(
-        tested("regions_stats"), ["region", *ESTIMATE], "Significant regions, and the effect on their mean"
+        tested("regions_stats"),
+        ["region", *ESTIMATE],
+        "Regions whose edges differ (gains and losses can cancel in the effect on their mean)",
     )
     return Panel(
         "Red is a positive effect (hyperconnectivity, for a group against the controls) and blue a negative one. Below "

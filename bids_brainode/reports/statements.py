@@ -129,8 +129,9 @@ def prediction_methods(targets: Sequence[prediction.Target], summary: pd.DataFra
     ]
     sites = ", and also with each site held out" * bool((summary["held_out"] == "sites").any())
     return (
-        f"Ridge regression on {KINDS[kind]} predicted {listed(each)}, in {prediction.FOLDS}-fold cross-validation over "
-        f"people{sites}. Every step was fitted on the training people alone, with the penalty chosen by restricted "
+        f"Ridge regression predicted {listed(each)}, in {prediction.FOLDS}-fold cross-validation over people{sites}. "
+        f"Its features were {KINDS[kind]}. "
+        "Every step was fitted on the training people alone, with the penalty chosen by restricted "
         f"maximum likelihood. Intervals come from {prediction.BOOTSTRAPS:,} bootstrap samples of people, and p-values "
         f"from {prediction.PERMUTATIONS:,} permutations of the target."
     )

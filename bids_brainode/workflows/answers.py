@@ -24,6 +24,7 @@ from bids_brainode.stats.harmonisation import combat
 from bids_brainode.stats.inference import as_atlas, run_designs
 from bids_brainode.stats.levels import LEVELS
 from bids_brainode.stats.prediction import predict
+from bids_brainode.workflows.cohort import NO_GROUP
 from bids_brainode.workflows.questions import Sample
 
 LEADING_EDGES = 6
@@ -54,6 +55,8 @@ def _answer(settings: Settings, sample: Sample, stage: Path, summary: Summary, d
         connectomes[row] = pooled_connectome(output, own, "pearson" if kind == "tangent" else kind)
     features = as_features(connectomes, kind)
     people = sample.table.drop_duplicates(PERSON)
+    if sample.changes("group"):
+        people = people.assign(group=NO_GROUP)
     write("demographics", demographics(people.drop(columns=[PERSON, "session"])))
     excluded = pd.Series(sample.excluded, dtype=str)
     methods = [statements.sample_methods(people["group"], excluded, cite_atlas(runs[0].atlas), len(regions))]
