@@ -9,10 +9,10 @@ import pandas as pd
 import torch
 
 from bids_brainode.io.derivatives import common_regions, pooled_connectome, write_scores
-from bids_brainode.io.statmaps import write_region_maps
 from bids_brainode.io.methods import cite_atlas, listed
 from bids_brainode.io.names import group_file, own_uri, term_file
 from bids_brainode.io.sidecars import sidecar
+from bids_brainode.io.statmaps import write_region_maps
 from bids_brainode.io.summaries import Summary
 from bids_brainode.io.tables import write_edges
 from bids_brainode.messages import logger, progress

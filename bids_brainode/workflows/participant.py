@@ -13,7 +13,6 @@ from bids_brainode.errors import InputError, UsageError
 from bids_brainode.io.derivatives import common_regions, person_scores, pooled_connectome, read_runs
 from bids_brainode.io.files import checksum, read_json
 from bids_brainode.io.folder import SETTINGS_FILE, check_destination, claim, describe_dataset, link_to, work_folder
-from bids_brainode.io.statmaps import keep_atlas
 from bids_brainode.io.methods import read_citation, write_citation
 from bids_brainode.io.names import Entities, own_uri, run_file, stem_of
 from bids_brainode.io.provenance import Job, write_provenance
@@ -27,6 +26,7 @@ from bids_brainode.io.records import (
 )
 from bids_brainode.io.runs import Run
 from bids_brainode.io.sidecars import sidecar
+from bids_brainode.io.statmaps import keep_atlas
 from bids_brainode.io.tables import write_connectome, write_table
 from bids_brainode.messages import explain, logger, progress_of, start_logging
 from bids_brainode.settings import MODELS, Settings
