@@ -28,6 +28,7 @@ class Summary:
     findings: dict[str, list[str]] = field(default_factory=dict)
     predictions: dict[str, list[str]] = field(default_factory=dict)
     settings: dict[str, Any] = field(default_factory=dict)
+    had_table: bool = False
     complete: bool = True
     files: list[str] = field(default_factory=list)
     software_version: str = __version__

@@ -88,6 +88,8 @@ def plan_questions(settings: Settings, analyses: Mapping[str, Members]) -> dict[
         for target in targets:
             _add_prediction(joint or apart[parts[0]], target)
         if joint and (joint.designs or joint.targets or joint.notes):
+            if name in apart:
+                raise UsageError("Results across sessions are named ses-all, and so is a session. Rename that one.")
             samples[name] = joint
         elif joint and settings.test is None:
             apart[parts[0]].notes.append(PAIRED_HINT)
