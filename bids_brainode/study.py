@@ -15,6 +15,7 @@ from bids_brainode.io.derivatives import common_regions, pooled_connectome, pool
 from bids_brainode.io.names import entities_of, group_file
 from bids_brainode.io.records import NOT_LISTED, Record, by_analysis, has_sessions, read_records, usable_by_person
 from bids_brainode.io.tables import read_table
+from bids_brainode.normative.covariates import ACQUISITION
 from bids_brainode.timeseries import TimeSeries
 
 
@@ -26,6 +27,7 @@ class Study:
     ----------
     people : DataFrame
         By `participant_id`: the group and covariates that the group level used, if it has run, and the amount of data.
+        Where people were scanned differently, `acquisition` says how.
     regions : DataFrame
         `region`, `coverage`, `network`, `hemisphere`, `x`, `y` and `z`.
     kind
@@ -149,6 +151,8 @@ def people_with_runs(people: pd.DataFrame, runs: Mapping[str, Sequence[Record]])
     """The rows of `people`, which is indexed by `participant_id`, for those who have `runs`."""
     table = people.reindex(pd.Index([f"sub-{label}" for label in runs], name="participant_id"))
     motion = pd.Series([pooled_mean_fd(own) for own in runs.values()], table.index, float)
+    if len((scanned := table.filter(list(ACQUISITION))).columns):
+        table["acquisition"] = [" with ".join(row.dropna()) or None for _, row in scanned.iterrows()]
     return table.assign(
         mean_fd=motion.fillna(table.get("mean_fd", np.nan)).astype(float),
         seconds_kept=[sum(run.quality.seconds_kept for run in own) for own in runs.values()],

@@ -71,13 +71,17 @@ def canvas(height: float, rows: int = 1, columns: int = 1, **options: Any) -> tu
     return figure, list(figure.subplots(rows, columns, squeeze=False, **options).flat)
 
 
-def as_data_uri(figure: Figure) -> str:
-    # With a layout engine still attached, savefig would draw the figure twice.
+def laid_out(figure: Figure) -> Figure:
+    """With a layout engine still attached, savefig would draw the figure twice."""
     if engine := figure.get_layout_engine():
         engine.execute(figure)
         figure.set_layout_engine(None)
+    return figure
+
+
+def as_data_uri(figure: Figure) -> str:
     svg = io.StringIO()
-    figure.savefig(svg, format="svg", metadata=NO_METADATA)
+    laid_out(figure).savefig(svg, format="svg", metadata=NO_METADATA)
     return svg_as_data_uri(svg.getvalue())
 
 

@@ -13,7 +13,7 @@ from bids_brainode.io.tables import read_table
 from bids_brainode.messages import logger
 from bids_brainode.reports import effects
 from bids_brainode.reports.analysis import Analysis
-from bids_brainode.reports.drawing import NO_METADATA, has_coordinates, house_style, svg_as_data_uri
+from bids_brainode.reports.drawing import NO_METADATA, has_coordinates, house_style, laid_out, svg_as_data_uri
 from bids_brainode.reports.page import Panel
 from bids_brainode.reports.tables import ALPHA, Cell, Table, formatted, tabulate
 
@@ -44,7 +44,7 @@ def write_figures(stage: Path, summary: Summary, label: str) -> None:
     for name, make in makers.items():
         try:
             with house_style():
-                figure = make()
+                figure = laid_out(make())
                 # Other fonts than matplotlib's need some room.
                 margin = figure.bbox_inches.padded(0.1)
                 (stage / name).parent.mkdir(exist_ok=True)

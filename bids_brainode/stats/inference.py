@@ -116,7 +116,9 @@ def group_test(
         raise InputError("permutations and nprocs must be at least 1, and forming_p between 0 and 1.")
     check_aligned(data, people)
     covariates = as_names(covariates)
-    blocks = [name for name in BLOCKS if name in getattr(people, "columns", ())] if blocks is None else as_names(blocks)
+    if blocks is None:
+        blocks = [name for name in BLOCKS if name in getattr(people, "columns", ()) and people[name].notna().any()]
+    blocks = as_names(blocks)
     table = tidy(people, [*term.split(":"), *covariates, *blocks, *(reference or {})], len(values))
     designs, refusals = plan(table, term, covariates, blocks, reference or {})
     if refusals:

@@ -39,7 +39,7 @@ def test_effects_and_t_equal_statsmodels_on_those_who_have_the_feature(
 
 def test_two_groups_give_welchs_test_and_interval(rng):
     controls, patients = rng.normal(size=30), rng.normal(1, 3, 9)
-    people = pd.DataFrame({"group": ["HC"] * 30 + ["AD"] * 9})
+    people = pd.DataFrame({"group": ["HC"] * 30 + ["AD"] * 9, "site": np.nan})
     row = features(np.r_[controls, patients][:, None], people, reference={"group": "HC"}).iloc[0]
     welch = stats.ttest_ind(patients, controls, equal_var=False)
     assert row.term == "group[AD]"
