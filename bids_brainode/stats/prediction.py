@@ -21,6 +21,8 @@ from bids_brainode.stats.permutation import orders_within, worker_threads
 
 FOLDS, PERMUTATIONS, BOOTSTRAPS = 10, 1_000, 1_000
 FEWEST_PEOPLE = 10
+# Each fold that is being fitted may hold a copy of the connectomes.
+MOST_BYTES = 2_000_000_000
 # In units of the kernel's mean eigenvalue.
 PENALTIES = np.geomspace(0.03, 10, 12)
 MODELS = ("connectome", "covariates", "both")
@@ -105,7 +107,7 @@ def predict(
     for held_out, folds in schemes.items():
         departures, predicted = np.empty((len(MODELS), *outcomes.shape)), np.empty((len(MODELS), len(folds)))
         tests = [folds == fold for fold in np.unique(folds)]
-        with worker_threads(nprocs) as pool:
+        with worker_threads(max(1, min(nprocs, MOST_BYTES // connectomes.nbytes))) as pool:
             for test, own in zip(
                 tests, pool.map(partial(_fold, connectomes, kind, target, outcomes), tests), strict=True
             ):
