@@ -47,15 +47,16 @@ class Null:
         self.largest = np.zeros(shuffles)
         self.evidence = np.zeros((features.data.shape[1] if by_region else 0, shuffles))
         # By a batch's first shuffle: rows of (edge, shuffle within the batch, whether t is positive).
-        self.beyond: dict[int, list[Integers]] = {}
+        # Thousands of little arrays, left between the large temporary ones, would fragment the heap by gigabytes.
+        self.beyond: dict[int, bytearray] = {}
 
     def add(self, block: slice, shuffles: slice, t: torch.Tensor) -> None:
         size = t.abs()
         self.largest[shuffles] = np.maximum(self.largest[shuffles], size.amax(0).cpu().numpy())
         if self.threshold is not None:
             edge, shuffle = torch.nonzero(size > self.threshold).T
-            found = torch.stack([edge + block.start, shuffle, t[edge, shuffle] > 0])
-            self.beyond.setdefault(shuffles.start, []).append(found.int().cpu().numpy())
+            found = torch.stack([edge + block.start, shuffle, t[edge, shuffle] > 0], dim=1)
+            self.beyond.setdefault(shuffles.start, bytearray()).extend(found.int().cpu().numpy().tobytes())
         if len(self.evidence):
             # Close to the squared z with the same p, so that one wild t cannot make a region.
             squares = size.square_().div_(self.dof).log1p_()
@@ -66,7 +67,7 @@ class Null:
 
     def components(self, start: int) -> tuple[Integers, Integers, Integers]:
         """For each edge beyond the threshold in one batch: the edge, its shuffle, and its component."""
-        edge, shuffle, positive = np.concatenate(self.beyond[start], axis=1).astype(int)
+        edge, shuffle, positive = np.frombuffer(self.beyond[start], np.int32).reshape(-1, 3).T.astype(int)
         # One graph holds a copy of the regions for each shuffle and sign.
         offset = (2 * shuffle + positive) * self.features.data.shape[1]
         first, second = (offset + regions[edge] for regions in self.features.ends)
