@@ -14,7 +14,7 @@ def test_the_demo_shows_every_figure_and_links_to_everyone(demo):
         *("Motion by group", "Sites", "QC-FC", "Mean connectomes", "Person scores", "Calibration"),
         *("Residual confounding", "Contrast: patient"),
     }
-    assert "research software" in page.text and "diagnosis" in page.text and "Freedman D" in page.text
+    assert "research software" in page.text and "diagnosis" in page.text and "Winkler AM" in page.text
     assert {f"{name}.html" for name in people.participant_id} <= set(page.links)
     listed = {row[0]: row for row in page.rows[-len(people) :]}
     for person in people.itertuples():
@@ -38,7 +38,8 @@ def test_only_what_survives_correction_is_a_finding(demo_output):
     page, regions = Page(write_group_report(demo_output)), table(group, "*Demo_regions.tsv").region
     assert "1 region differs from the controls" in page.text
     assert "1 of 10 people outside the control group" in page.text
-    assert [row[0] for row in page.rows if row[0] in set(regions)] == [regions.iloc[0], regions.iloc[-1]]
+    # The tests on the connectomes have wider tables.
+    assert [row[0] for row in page.rows if row[0] in set(regions) and len(row) < 6] == [regions.iloc[0], regions.iloc[-1]]
     assert {cell for row in page.rows for cell in row} & {"7000", "7001"} == {"7000"}
     assert "z still depends on: site." in page.text
 
@@ -46,7 +47,7 @@ def test_only_what_survives_correction_is_a_finding(demo_output):
 def test_a_broken_table_leaves_the_rest(demo_output):
     one(demo_output, "*_desc-participants_scores.tsv").unlink()
     page = Page(write_group_report(demo_output), failures=8)
-    assert list(page.figures) == ["QC-FC", "Mean connectomes", "Residual confounding"]
+    assert [title for title in page.figures if "group[" not in title] == ["QC-FC", "Mean connectomes", "Residual confounding"]
 
 
 def test_a_folder_with_no_analysis_is_refused(tmp_path):
