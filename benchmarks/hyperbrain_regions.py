@@ -17,7 +17,7 @@ from bids_brainode.hyperbrain.detection import score_hyperedges
 from bids_brainode.hyperbrain.hypergraph import NOBODY
 from bids_brainode.hyperbrain.model import HyperBrain
 from bids_brainode.io.atlases import read_atlas
-from bids_brainode.normative.contrasts import contrast
+from bids_brainode.normative.contrasts import contrast_groups
 from bids_brainode.timeseries import TimeSeries
 
 # The same for everyone, so that a longer run does not count for more.
@@ -42,7 +42,10 @@ def against_controls(counts: Floats, people: pd.DataFrame, rng: np.random.Genera
     """The group level's own test, with the person as the unit and whichever covariates the cohort has."""
     covariates = pd.get_dummies(people.filter(["age", "sex", "mean_fd"]), drop_first=True, dtype=float)
     nuisance = covariates.fillna(covariates.mean()).to_numpy()
-    return contrast(counts, (people.group != "control").to_numpy(), pd.factorize(people.site)[0], nuisance, rng)
+    described, seed = people.assign(control=people.group == "control"), int(rng.integers(2**31))
+    return contrast_groups(described, nuisance, list(covariates), counts, list(map(str, range(counts.shape[1]))), seed)[
+        0
+    ]
 
 
 def compare(counts: Floats, people: pd.DataFrame, rng: np.random.Generator) -> dict[str, float]:
