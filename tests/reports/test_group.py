@@ -39,7 +39,10 @@ def test_only_what_survives_correction_is_a_finding(demo_output):
     assert "1 region differs from the controls" in page.text
     assert "1 of 10 people outside the control group" in page.text
     # The tests on the connectomes have wider tables.
-    assert [row[0] for row in page.rows if row[0] in set(regions) and len(row) < 6] == [regions.iloc[0], regions.iloc[-1]]
+    assert [row[0] for row in page.rows if row[0] in set(regions) and len(row) < 6] == [
+        regions.iloc[0],
+        regions.iloc[-1],
+    ]
     assert {cell for row in page.rows for cell in row} & {"7000", "7001"} == {"7000"}
     assert "z still depends on: site." in page.text
 
@@ -47,7 +50,11 @@ def test_only_what_survives_correction_is_a_finding(demo_output):
 def test_a_broken_table_leaves_the_rest(demo_output):
     one(demo_output, "*_desc-participants_scores.tsv").unlink()
     page = Page(write_group_report(demo_output), failures=8)
-    assert [title for title in page.figures if "group[" not in title] == ["QC-FC", "Mean connectomes", "Residual confounding"]
+    assert [title for title in page.figures if "group[" not in title] == [
+        "QC-FC",
+        "Mean connectomes",
+        "Residual confounding",
+    ]
 
 
 def test_a_folder_with_no_analysis_is_refused(tmp_path):
