@@ -16,7 +16,7 @@ from bids_brainode.hyperbrain.controls import FEWEST_IN_MEAN
 from bids_brainode.hyperbrain.model import HyperBrain
 from bids_brainode.hyperbrain.recording import Amount, pool_runs
 from bids_brainode.messages import progress
-from bids_brainode.normative.contrasts import CONTRAST_COLUMNS, TINY, contrast_groups, indicators, residualise
+from bids_brainode.normative.contrasts import CONTRAST_COLUMNS, contrast_groups
 from bids_brainode.normative.covariates import ACQUISITION, AMOUNTS, MOTION, SITE, Person, level_of
 from bids_brainode.normative.reference import Reference, check_compatible
 from bids_brainode.normative.scoring import (
@@ -31,6 +31,7 @@ from bids_brainode.normative.scoring import (
     fit_reference,
     reference_notes,
 )
+from bids_brainode.stats.design import TINY, residualise
 
 PERSON_VALUES = ["score", "z", "p", "rank"]
 SOURCES = {"site": [SITE], "acquisition": list(ACQUISITION), "motion": [MOTION], "amount of data": list(AMOUNTS)}
@@ -110,8 +111,10 @@ def analyse_study(
     raw, z = (regions[name].to_numpy().reshape(len(people), -1) for name in ("score", "z"))
     rows = np.array([reference.coding.place(*each, clip=False).row for each in zip(people, amounts, strict=True)])
     described = participants.assign(acquisition=[person.acquisition for person in people])
-    contrasts, refusals = contrast_groups(described, rows, raw, reference.regions, seed)
-    explained = explain(rows, reference.coding.terms, indicators(participants.group.factorize()[0]), participants, z)
+    contrasts, refusals = contrast_groups(described, rows, reference.coding.terms, raw, reference.regions, seed)
+    explained = explain(
+        rows, reference.coding.terms, pd.get_dummies(participants.group).to_numpy(float), participants, z
+    )
     notes = [*filter(None, [remark]), *_study_notes(reference, people, participants, given), *refusals]
     if control_label is None and given is None:
         notes.insert(0, "The study has no control group, so everyone is scored against the rest.")
@@ -219,7 +222,7 @@ def explain(rows: Floats, terms: Sequence[str], groups: Floats, people: pd.DataF
     `people` has `score` and `z`, and `regions` is the (people, regions) z.
     """
     values = np.column_stack([people.score, people.z, np.nan_to_num(regions)])
-    before = np.square(residualise(values, groups)).sum(0) + TINY
+    before = np.square(residualise(values, orth(groups))).sum(0) + TINY
     table = []
     for source, names in SOURCES.items():
         columns = np.column_stack([groups, rows[:, np.isin(terms, names)]])
@@ -227,7 +230,7 @@ def explain(rows: Floats, terms: Sequence[str], groups: Floats, people: pd.DataF
         dof = len(rows) - groups.shape[1] - added
         if added < 1 or dof < 2:
             continue
-        after = np.square(residualise(values, columns)).sum(0) + TINY
+        after = np.square(residualise(values, orth(columns, rcond=TINY))).sum(0) + TINY
         shares = 1 - after / before * (dof + added) / dof
         p = f_distribution.sf((before[1] / after[1] - 1) * dof / added, added, dof)
         table.append((source, shares[0], shares[1], p, shares[2:][~np.isnan(regions).all(0)].mean()))

@@ -167,13 +167,13 @@ def hyperedges(case: Case) -> Panel:
 def covariates(case: Case) -> Panel:
     people, person = case.analysis.scored, case.person
     amounts = [
-        {"covariate": label, "value": person[name], "controls_lowest": own.min(), "controls_highest": own.max()}
+        {"covariate": label, "own": person[name], "controls_lowest": own.min(), "controls_highest": own.max()}
         for label, name in {"minutes kept": "minutes_kept", "share filled": "share_filled"}.items()
         for own in [people[name][people["control"]]]
     ]
     table = pd.DataFrame([*case.covariates.drop(columns="participant_id").to_dict("records"), *amounts])
     rounded = table.round(4)
-    outside = (rounded["value"] < rounded["controls_lowest"]) | (rounded["value"] > rounded["controls_highest"])
+    outside = (rounded["own"] < rounded["controls_lowest"]) | (rounded["own"] > rounded["controls_highest"])
     adjusted = ", ".join(case.analysis.summary.covariates)
     return Panel(
         f"The scores allow for {adjusted}{' and ' * bool(adjusted)}the amount of data. They are surest within the "

@@ -72,14 +72,22 @@ def canvas(height: float, rows: int = 1, columns: int = 1, **options: Any) -> tu
     return figure, list(figure.subplots(rows, columns, squeeze=False, **options).flat)
 
 
-def as_data_uri(figure: Figure) -> str:
-    # With a layout engine still attached, savefig would draw the figure twice.
+def laid_out(figure: Figure) -> Figure:
+    """With a layout engine still attached, savefig would draw the figure twice."""
     if engine := figure.get_layout_engine():
         engine.execute(figure)
         figure.set_layout_engine(None)
+    return figure
+
+
+def as_data_uri(figure: Figure) -> str:
     svg = io.StringIO()
-    figure.savefig(svg, format="svg", metadata=NO_METADATA)
-    text = " ".join(svg.getvalue().split()).replace("'DejaVu Sans'", "system-ui")
+    laid_out(figure).savefig(svg, format="svg", metadata=NO_METADATA)
+    return svg_as_data_uri(svg.getvalue())
+
+
+def svg_as_data_uri(svg: str) -> str:
+    text = " ".join(svg.split()).replace("'DejaVu Sans'", "system-ui")
     return "data:image/svg+xml," + quote(text[text.index("<svg") :], safe=" =:;,/()+")
 
 
@@ -195,7 +203,7 @@ def draw_connectomes(connectomes: Mapping[str, Floats], regions: pd.DataFrame) -
         image = ax.imshow(cells, colours, vmin=-1, vmax=1, interpolation="none", extent=extent)
         ax.set(title=short(title, 40), xlabel="Region", ylabel="Region")
         ax.spines[:].set_visible(False)
-        _mark_networks(ax, regions["network"])
+        mark_networks(ax, regions["network"])
         ax.label_outer()
     for ax in axes[len(connectomes) :]:
         ax.set_axis_off()
@@ -203,7 +211,7 @@ def draw_connectomes(connectomes: Mapping[str, Floats], regions: pd.DataFrame) -
     return figure
 
 
-def _mark_networks(ax: Axes, networks: pd.Series) -> None:
+def mark_networks(ax: Axes, networks: pd.Series) -> None:
     sizes = networks.value_counts().sort_index()
     if sizes.empty:
         return

@@ -37,9 +37,11 @@ from bids_brainode.workflows.analyses import (
     select_analyses,
     unprocessed_notes,
 )
+from bids_brainode.workflows.answers import answer_all
 from bids_brainode.workflows.cohort import Cohort, assemble, withdrawn_analyses
 from bids_brainode.workflows.group_tables import write_connectomes, write_quality, write_scores
 from bids_brainode.workflows.origins import check_same_study, review_input
+from bids_brainode.workflows.questions import across_sessions, plan_questions
 from bids_brainode.workflows.references import find_reference
 from bids_brainode.workflows.sessions import borrowing_note, nearest_sessions
 from bids_brainode.workflows.tasks import preprocessing_of
@@ -90,8 +92,8 @@ class Analysis:
 
 
 def run_group_level(settings: Settings, job: Job) -> int:
-    # Scoring is always on the CPU, so that a reference gives the same scores on any machine.
-    output, device = settings.output_dir, choose_device("cpu")
+    # For the permutations. Scoring is always on the CPU, so that a reference gives the same scores on any machine.
+    output, device = settings.output_dir, choose_device(settings.device)
     check_destination(settings)
     everything = read_records(output)
     selected = select_analyses(settings, everything)
@@ -108,6 +110,7 @@ def run_group_level(settings: Settings, job: Job) -> int:
     _protect_earlier_results(settings, analyses)
     path = settings.weights("hyperbrain")
     path = path if load_model(path).design.knows_controls else BUNDLED / path.name
+    samples = plan_questions(settings, {each.name: (each.cohort, each.usable) for each in analyses})
     runs = [run for analysis in analyses for run in analysis.runs]
     weights = {model: run.settings[f"{model}_weights"] for run in runs[:1] for model in MODELS} | {
         "hyperbrain": checksum(path)
@@ -123,6 +126,7 @@ def run_group_level(settings: Settings, job: Job) -> int:
     with work_folder(settings) as work:
         os.environ.setdefault("MPLCONFIGDIR", str(work / "matplotlib"))
         summaries = [_analyse(settings, analysis, work / analysis.name, path) for analysis in analyses]
+        summaries = answer_all(settings, samples, summaries, work, device)
         # A page that shows the earlier tables must not outlive them, even if no new one is written.
         (output / "group.html").unlink(missing_ok=True)
         clear_case_reports(output)
@@ -131,9 +135,14 @@ def run_group_level(settings: Settings, job: Job) -> int:
             generated += publish_analysis(work / summary.analysis, output, noted)
             for note in summary.notes:
                 logger.warning("%s: %s", summary.analysis, note)
+            for sentences in (*summary.findings.values(), *summary.predictions.values()):
+                logger.info("%s: %s", summary.analysis, sentences[0])
         for note in shared_notes:
             logger.warning(note)
-        retire_analyses(output, possible_analyses(everything) - withdrawn)
+        possible = possible_analyses(everything) - withdrawn
+        # Results across sessions must not outlive a change to any of those sessions.
+        untouched = set(map(across_sessions, possible)) - set(map(across_sessions, selected))
+        retire_analyses(output, possible | untouched | set(samples))
         methods.write_citation(
             output / "logs" / "CITATION_group.md", (summary.methods for summary in read_summaries(output))
         )

@@ -26,6 +26,7 @@ from bids_brainode.io.records import (
 )
 from bids_brainode.io.runs import Run
 from bids_brainode.io.sidecars import sidecar
+from bids_brainode.io.statmaps import keep_atlas
 from bids_brainode.io.tables import write_connectome, write_table
 from bids_brainode.messages import explain, logger, progress_of, start_logging
 from bids_brainode.settings import MODELS, Settings
@@ -130,6 +131,7 @@ def _tasks(selection: Selection, context: Context) -> list[RunTask]:
     for label in {label for run in selection.runs for label in run.data}:
         identity = {f"checksum_of_atlas_{label}": atlases[label].checksum if label in atlases else None}
         claim(output, SETTINGS_FILE.with_name(f"atlas-{label}.json"), identity, label)
+        keep_atlas(output, label, atlases.get(label))
     describe_dataset(output, selection.dataset)
     return tasks
 

@@ -63,7 +63,7 @@ def test_a_persons_page_opens_with_their_findings_until_these_are_replaced(app, 
 
 
 def test_names_and_sidecars_match_the_manifest(demo):
-    sidecars = {name.replace(".tsv", ".json"): keys for name, keys in MANIFEST.items() if keys is not None}
+    sidecars = {re.sub(r"\..*", ".json", name): keys for name, keys in MANIFEST.items() if keys is not None}
     written = {name for name in contents(demo.output) if not re.match(r"sub-(?!01)", name)}
     assert written == {*MANIFEST, *sidecars}
     (link,) = json.loads((demo.output / "dataset_description.json").read_text())["DatasetLinks"]
