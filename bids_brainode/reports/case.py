@@ -171,7 +171,9 @@ def covariates(case: Case) -> Panel:
         for label, name in {"minutes kept": "minutes_kept", "share filled": "share_filled"}.items()
         for own in [people[name][people["control"]]]
     ]
-    table = pd.DataFrame([*case.covariates.drop(columns="participant_id").to_dict("records"), *amounts])
+    table = pd.DataFrame(
+        [*case.covariates.drop(columns="participant_id").rename(columns={"value": "own"}).to_dict("records"), *amounts]
+    )
     rounded = table.round(4)
     outside = (rounded["own"] < rounded["controls_lowest"]) | (rounded["own"] > rounded["controls_highest"])
     adjusted = ", ".join(case.analysis.summary.covariates)
