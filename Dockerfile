@@ -26,7 +26,8 @@ RUN --mount=type=bind,from=wheels,target=/wheels \
 
 
 FROM ${BASE} AS package
-COPY pyproject.toml README.md LICENSE /src/
+COPY pyproject.toml README.md LICENSE NOTICE /src/
+COPY LICENSES /src/LICENSES
 COPY bids_brainode /src/bids_brainode
 RUN python3 -m venv /opt/venv && /opt/venv/bin/pip wheel --no-cache-dir --no-deps --wheel-dir /dist /src
 
@@ -49,9 +50,13 @@ ARG SKIP_ATLASES=0
 ARG ATLAS_MIRROR=""
 RUN [ "${SKIP_ATLASES}" = 1 ] || bids-brainode-fetch ${ATLAS_MIRROR:+--mirror "${ATLAS_MIRROR}"}
 
+COPY LICENSE NOTICE LICENSES/ containers/list_licences.py /usr/share/doc/bids-brainode/
+RUN cd /usr/share/doc/bids-brainode && python list_licences.py > libraries.tsv && rm list_licences.py
+
+# NOTICE says what each of these licences covers.
 LABEL org.opencontainers.image.title="bids-brainode" \
       org.opencontainers.image.description="Connectomes and anomaly reports from fMRIPrep derivatives" \
-      org.opencontainers.image.licenses="Apache-2.0 AND CC-BY-NC-SA-3.0"
+      org.opencontainers.image.licenses="Apache-2.0 AND CC-BY-NC-SA-3.0 AND LicenseRef-HCP-Open-Access AND MIT AND LicenseRef-Third-Party"
 
 ENTRYPOINT ["bids-brainode"]
 CMD ["--help"]

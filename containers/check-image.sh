@@ -56,6 +56,9 @@ faults = {
 sys.exit(", ".join(fault for fault, found in faults.items() if found) or None)
 ' || fail "the container is not confined"
 
+contained sh -c 'cd /usr/share/doc/bids-brainode && grep -q ^torch libraries.tsv &&
+    ls NOTICE LICENSE MIT-Schaefer.txt CC-BY-NC-SA-3.0.txt' >/dev/null || fail "the image lacks its notices"
+
 atlas=$(cd "$work/study/fmriprep" && echo sourcedata/*_dseg.nii.gz)
 contained entrypoint /data /out participant --atlases "/data/$atlas"
 contained entrypoint /data /out group

@@ -27,6 +27,7 @@ INDIVIDUAL_SPACES = ("T1w", "T2w", "anat", "fsnative", "individual", "boldref")
 ONE_SIDED = 0.75
 DOWNLOADABLE = (*(f"Schaefer{parcels}" for parcels in range(100, 1001, 100)), "Craddock200", "Craddock400")
 CACHE_VARIABLE = "BIDS_BRAINODE_ATLAS_CACHE"
+CRADDOCK_URL = "https://cluster_roi.projects.nitrc.org/Parcellations/craddock_2011_parcellations.tar.gz"
 
 
 @dataclass(frozen=True)
@@ -259,10 +260,23 @@ def fetch(name: str, cache: Path, mirror: str | None = None) -> Path:
     except Exception as error:  # nilearn passes on whatever requests, tarfile or pandas raise
         raise InputError(
             f"The atlas {name} is not in {cache} and could not be downloaded ({type(error).__name__}: {error}). "
-            f"On a machine with a network, run `bids-brainode-fetch {name} --atlas-cache DIR`, "
-            "then give the same --atlas-cache here."
+            + _way_round(name, error)
         ) from error
     return image
+
+
+def _way_round(name: str, error: Exception) -> str:
+    command, advice = f"bids-brainode-fetch {name} --atlas-cache DIR", "On a machine with a network, run `{}`"
+    if "SSL" in type(error).__name__:
+        advice = "No secure connection could be made: if a proxy is in between, set REQUESTS_CA_BUNDLE and run `{}`"
+    advice = f"{advice.format(command)}, then give the same --atlas-cache here."
+    if not name.startswith("Craddock"):
+        return advice
+    return (
+        f"{advice} The publisher's host name has an underscore, for which Python may refuse its certificate on any "
+        f"machine. In that case save {CRADDOCK_URL} with a browser, serve its folder with `python -m http.server "
+        "--bind 127.0.0.1`, and add `--mirror http://127.0.0.1:8000` to that command."
+    )
 
 
 def _load(request: str, settings: Settings, in_use: Collection[str]) -> Atlas:

@@ -14,7 +14,7 @@ def find_fault(output: Path, jobs: int, cores: int) -> "str | None":
     )
     if (len(tasks), len(groups)) != (jobs, 1):
         return f"{len(tasks)} participant jobs and {len(groups)} group jobs ran, not {jobs} and 1"
-    if any(activity["ExitCode"] != 0 for activity in activities):
+    if any(activity.get("ExitCode") != 0 for activity in activities):
         return "a job failed or was killed"
     if max(task["StartedAtTime"] for task in tasks) >= min(task["EndedAtTime"] for task in tasks):
         return "the participant jobs did not all run at once"

@@ -1,10 +1,10 @@
 #!/usr/bin/env bash
-# One job of either level. submit.sh calls it, and so can you: sbatch job.sbatch INPUT OUTPUT LEVEL [options]
+# One job of either level. submit.sh calls it, and so can you: sbatch --mem=4G job.sbatch INPUT OUTPUT LEVEL [options]
+# It asks for no memory itself, because sbatch would refuse a --mem-per-cpu beside that.
 #SBATCH --job-name=brainode
 #SBATCH --nodes=1
 #SBATCH --ntasks=1
 #SBATCH --cpus-per-task=1
-#SBATCH --mem=4G
 #SBATCH --time=0:30:00
 set -euo pipefail
 

@@ -61,8 +61,14 @@ awk -v jobs="$jobs" '{ task[(NR - 1) % jobs] = task[(NR - 1) % jobs] " " $0 }
     END { for (n = 0; n < jobs; n++) print task[n] }' <<<"$labels" >"$logs/tasks.txt"
 
 job=$(dirname "$(realpath "$0")")/job.sbatch
-read -ra participant_job <<<"${PARTICIPANT_JOB:-}"
-read -ra group_job <<<"${GROUP_JOB:-}"
+# Slurm's ways to ask for memory exclude each other, so the default is only for those who use none.
+with_memory() {
+    local in_environment=${SBATCH_MEM_PER_NODE:-}${SBATCH_MEM_PER_CPU:-}${SBATCH_MEM_PER_GPU:-}
+    [[ -n $in_environment || $2 =~ --mem(-per-[cg]pu)?[=\ ] ]] || printf -- '--mem=%s ' "$1"
+    printf '%s\n' "$2"
+}
+read -ra participant_job < <(with_memory 4G "${PARTICIPANT_JOB:-}")
+read -ra group_job < <(with_memory 8G "${GROUP_JOB:-}")
 
 array=$(TASKS=$logs/tasks.txt sbatch --parsable --export=ALL --array="1-$jobs" --output="$logs/participant-%a.log" \
     "${participant_job[@]}" "$job" "$input" "$output" participant "${options[@]}")
@@ -70,7 +76,7 @@ array=$(TASKS=$logs/tasks.txt sbatch --parsable --export=ALL --array="1-$jobs" -
 array=${array%%;*}
 # A group analysis that lacks some people is a different result, so a failed task cancels it.
 group=$(sbatch --parsable --export=ALL --dependency="afterok:$array" --kill-on-invalid-dep=yes \
-    --cpus-per-task=1 --mem=8G --time=2:00:00 --output="$logs/group.log" \
+    --cpus-per-task=1 --time=2:00:00 --output="$logs/group.log" \
     "${group_job[@]}" "$job" "$input" "$output" group "${group_options[@]}")
 
 echo "People: $people. Array tasks: $jobs. Logs: $logs" >&2

@@ -13,13 +13,15 @@ ROOT = Path(__file__).parents[2]
 def test_the_wheel_runs_with_no_options_outside_the_checkout_and_leaves_home_alone(tmp_path):
     source, site, home = tmp_path / "source", tmp_path / "site", tmp_path / "home"
     shutil.copytree(ROOT / "bids_brainode", source / "bids_brainode")
-    for name in ("pyproject.toml", "README.md", "LICENSE"):
+    shutil.copytree(ROOT / "LICENSES", source / "LICENSES")
+    for name in ("pyproject.toml", "README.md", "LICENSE", "NOTICE"):
         shutil.copy(ROOT / name, source)
     subprocess.run(
         [sys.executable, "-m", "build", "--wheel", "--no-isolation", source], check=True, capture_output=True
     )
     with zipfile.ZipFile(next(source.glob("dist/*.whl"))) as wheel:
         wheel.extractall(site)
+    assert {"NOTICE", "CC-BY-NC-SA-3.0.txt"} <= {path.name for path in site.glob("*.dist-info/licenses/**/*")}
     add_image(tmp_path / "in")
     home.mkdir()
     code = "import sys, bids_brainode.cli.app as app; print(app.__file__); sys.exit(app.main())"

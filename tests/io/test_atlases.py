@@ -126,6 +126,15 @@ def test_fetch_fills_a_cache_that_the_app_reads(mirror, tmp_path):
 
 
 @pytest.mark.usefixtures("app")
+def test_a_download_that_cannot_be_secured_names_the_cause_and_the_way_round(mirror, tmp_path, capsys):
+    assert (
+        fetch.main(["Craddock200", "--atlas-cache", str(tmp_path), "--mirror", mirror[1].replace(":", "s:", 1)]) == 16
+    )
+    said = capsys.readouterr().err
+    assert all(phrase in said for phrase in ("No secure connection", "underscore", "parcellations.tar.gz", "--mirror"))
+
+
+@pytest.mark.usefixtures("app")
 def test_a_cut_off_download_leaves_the_cache_empty(mirror, tmp_path, capsys):
     image = next(mirror[0].glob("Schaefer*.nii.gz"))
     image.write_bytes(image.read_bytes()[:-60])
