@@ -11,7 +11,7 @@ from bids_brainode.arrays import Floats, Integers
 from bids_brainode.brainode.model import BrainODE, load_model
 from bids_brainode.brainode.segments import SAME_TIME, nearest, split_run
 from bids_brainode.errors import InputError
-from bids_brainode.learning.devices import choose_device, with_cpu_fallback
+from bids_brainode.learning.devices import choose_device, full_precision, with_cpu_fallback
 from bids_brainode.settings import BUNDLED
 from bids_brainode.signal.resampling import Z_90, Method, interpolate
 from bids_brainode.timeseries import as_floats
@@ -190,6 +190,7 @@ def _measured_at(signals: Floats, times: Floats, query_times: Floats) -> Floats:
 
 
 @torch.no_grad()
+@full_precision()
 def _predict(model: BrainODE, signals: Floats, times: Floats, query_times: Floats, coordinates: Floats) -> Floats:
     """Mean and SD of standardised signals, stacked: (2, queries, regions)."""
     result = np.empty((2, len(query_times), signals.shape[1]))

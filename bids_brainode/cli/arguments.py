@@ -59,7 +59,7 @@ def number(kind: type, least: float, most: float = math.inf) -> Callable[[str], 
 
 def add_computing(group: Any) -> None:
     group.add_argument(
-        "--device", choices=["auto", "cpu", "cuda"], default="auto", help="auto takes a GPU if there is one (auto)"
+        "--device", choices=["auto", "cpu", "cuda"], default="auto", help="auto takes a GPU if one works (auto)"
     )
     group.add_argument(
         "--nprocs",

@@ -15,11 +15,14 @@ from bids_brainode.io.records import read_records
 from bids_brainode.io.tables import write_json
 from bids_brainode.settings import Settings, option
 
+BIDS_VERSION = "1.11.0"
 SETTINGS_FILE = Path("code") / "bids-brainode_settings.json"
 # These kinds of file are still drafts of the BIDS standard. The validator needs folders without a trailing slash.
 NOT_YET_BIDS = (
     *("group", "logs", "prov", "figures", "*.html", "*_qc.json"),
     *(f"*_{suffix}.*" for suffix in ("timeseries", "relmat", "scores", "outliers", "motion", "stat-coverage_bold")),
+    # These are BIDS, but the validator refuses a description of files that it ignores.
+    "atlas-*_description.json",
 )
 
 
@@ -43,7 +46,7 @@ def check_destination(settings: Settings) -> None:
     # Looked at first, because a job that starts at the same moment writes the description before any of these.
     has_participants = any(output.glob("sub-*"))
     description = output / "dataset_description.json"
-    content = _own_json(description)
+    content = own_json(description)
     if Dataset(output, content).made_by("bidsbrainode") or (not content and (output / SETTINGS_FILE).exists()):
         return
     if description.exists() or has_participants:
@@ -58,14 +61,15 @@ def link_to(dataset: Dataset) -> str:
 def describe_dataset(output: Path, dataset: Dataset) -> None:
     """Write `dataset_description.json` and `.bidsignore`, keeping what earlier jobs and the user put in them."""
     path, location = output / "dataset_description.json", dataset.root.as_uri()
-    earlier = _own_json(path)
+    earlier = own_json(path)
     links = earlier.get("DatasetLinks", {})
     others = [source for source in earlier.get("SourceDatasets", []) if source.get("URL") != location]
     doi = dataset.description.get("DatasetDOI")
     sources = [*others, {"URL": location} | ({"DOI": doi} if isinstance(doi, str) else {})]
     own = {"Name": "bids-brainode", "Version": __version__}
-    description = {"Name": "bids-brainode connectomes and anomaly scores", "BIDSVersion": "1.10.0"} | earlier
+    description = {"Name": "bids-brainode connectomes and anomaly scores"} | earlier
     description |= {
+        "BIDSVersion": BIDS_VERSION,
         "DatasetType": "derivative",
         "GeneratedBy": [own, *(tool for tool in dataset.generators if "Name" in tool)],
         "SourceDatasets": sorted(sources, key=str),
@@ -80,7 +84,7 @@ def describe_dataset(output: Path, dataset: Dataset) -> None:
 def claim(output: Path, name: Path, settings: Mapping[str, Any], atlas: str | None = None) -> None:
     """Store `settings` under `name`, unless the folder has usable runs (of this `atlas`) made with others."""
     path = output / name
-    if path.exists() and _own_json(path) != settings:
+    if path.exists() and own_json(path) != settings:
         for record in read_records(output, skip_damaged=True):
             if record.status == "usable" and atlas in (None, record.atlas):
                 _refuse_changes(
@@ -93,7 +97,7 @@ def check_claim(output: Path, name: Path, settings: Mapping[str, Any]) -> None:
     _refuse_changes(output, read_json(output / name), settings)
 
 
-def _own_json(path: Path) -> dict[str, Any]:
+def own_json(path: Path) -> dict[str, Any]:
     """Empty for a file that is absent or truncated, and so must be written anew."""
     with suppress(InputError):
         return read_json(path)

@@ -43,6 +43,7 @@ class Record:
     key: str | None = None
     reference_key: str | None = None
     device: str | None = None
+    devices: dict[str, list[str]] = field(default_factory=dict)
     files: list[str] = field(default_factory=list)
     checksums: dict[str, str] = field(default_factory=dict)
     software_version: str = __version__

@@ -1,59 +1,164 @@
-"""Choosing where the models run."""
+"""Where the models run. All work on a GPU goes through `with_cpu_fallback`, so no card can cost a result."""
 
 import logging
-from collections.abc import Callable
-from typing import TypeVar
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from functools import cache
+from typing import Any, TypeVar
 
 import torch
 
-from bids_brainode.errors import UsageError
+from bids_brainode.errors import InputError, UsageError
 
 logger = logging.getLogger(__name__)
 Result = TypeVar("Result")
 
+CPU, CUDA = torch.device("cpu"), torch.device("cuda")
 # A CUDA context takes about half a gigabyte before any tensor.
-BYTES_PER_WORKER = 1_500_000_000
+BYTES_PER_WORKER, CONTEXT_BYTES = 1_500_000_000, 500_000_000
+
+
+@dataclass
+class _Card:
+    """What this process has learnt of the GPU."""
+
+    probed: bool = False
+    problem: str | None = None
+
+
+_card = _Card()
+_listeners: list[set[str]] = []
 
 
 def choose_device(request: str = "auto") -> torch.device:
-    """Turn `auto`, `cpu` or `cuda` into a device that exists."""
-    if request == "cpu":
-        return torch.device("cpu")
-    if torch.cuda.is_available():
-        return torch.device("cuda")
-    if request == "cuda":
+    """Turn `auto`, `cpu` or `cuda` into a device that works. A process tries the card once."""
+    if request == "cpu" or (request == "auto" and not torch.cuda.is_available()):
+        return CPU
+    if not torch.cuda.is_available():
         raise UsageError(
             f"--device cuda was given, but PyTorch {torch.__version__} sees no CUDA device. "
             "Use --device cpu, or give the job a GPU (--nv in Singularity, --gpus in Docker) and a CUDA build."
         )
-    return torch.device("cpu")
+    if not _card.probed:
+        _card.probed, _card.problem = True, _probe()
+        if _card.problem and request == "auto":
+            logger.warning("The GPU cannot be used (%s), so the CPU is.", _card.problem)
+    if _card.problem and request == "cuda":
+        raise UsageError(
+            f"--device cuda was given, but the GPU cannot be used ({_card.problem}). Use --device auto, a card that "
+            "is free, or a build of PyTorch for this card: cu126 for one that is older than Turing."
+        )
+    return CPU if _card.problem else CUDA
+
+
+def _probe() -> str | None:
+    """PyTorch calls a card available that is too old for its build, held by another job, or full."""
+    try:
+        if (free := torch.cuda.mem_get_info()[0]) < BYTES_PER_WORKER - CONTEXT_BYTES:
+            return f"it has only {free / 1e9:.1f} GB free"
+        # The kernels, cuBLAS and cuSOLVER each start at their first use, and can each fail then.
+        matrix = torch.eye(8, device=CUDA)
+        torch.linalg.cholesky(matrix @ matrix).sum().item()
+    except Exception as error:
+        return _cause(error)
+    return None
+
+
+def _cause(error: Exception) -> str:
+    return str(error).strip().partition("\n")[0] or type(error).__name__
 
 
 def device_name(device: torch.device) -> str:
     return f"cuda ({torch.cuda.get_device_name(device)})" if device.type == "cuda" else "cpu"
 
 
-def workers_that_fit(device: torch.device, workers: int) -> int:
-    if device.type != "cuda":
-        return workers
-    return max(1, min(workers, torch.cuda.get_device_properties(device).total_memory // BYTES_PER_WORKER))
+def workers_that_fit() -> int:
+    """By the card's size, which all workers see alike, and which can be asked without taking any of it."""
+    with suppress(Exception):
+        return max(1, torch.cuda.get_device_properties(CUDA).total_memory // BYTES_PER_WORKER)
+    return 1  # The probe then names what is wrong.
+
+
+def shared_device(request: str, workers: int) -> torch.device:
+    """The device for one of `workers` processes.
+
+    With `auto` they use the card only if it holds them all, so that a result does not depend on who got the run.
+    """
+    crowded = request == "auto" and torch.cuda.is_available() and not _holds(workers)
+    return CPU if crowded else choose_device(request)
+
+
+@cache
+def _holds(workers: int) -> bool:
+    if not (holds := workers <= workers_that_fit()):
+        logger.info("The GPU is too small for %d workers, so they use the CPU.", workers)
+    return holds
 
 
 def share_card(device: torch.device, workers: int) -> None:
     """Keep this process's tensors to its part of the card, leaving room for every worker's context."""
-    if device.type == "cuda":
+    if device.type == "cuda" and workers > 1:
         torch.cuda.set_per_process_memory_fraction(0.6 / workers)
 
 
 def with_cpu_fallback(work: Callable[[torch.device], Result], device: torch.device) -> tuple[Result, torch.device]:
-    """Do `work` on `device`, or on the CPU if the card runs out of memory. Also return where it ran."""
-    try:
-        return work(device), device
-    except RuntimeError as error:
-        # A card too full to even start on raises a plain CUDA error instead of OutOfMemoryError.
-        if device.type != "cuda" or not ("out of memory" in str(error) or "ALLOC_FAILED" in str(error)):
+    """Do `work` on `device` in full precision, and again on the CPU if it fails on a GPU. Also return where it ran."""
+    failure = None
+    if device.type == "cuda" and not _card.problem:
+        try:
+            return _do(work, device)
+        except InputError:
             raise
-        logger.warning("The GPU ran out of memory, so this step runs on the CPU.")
-    torch.cuda.empty_cache()
-    cpu = torch.device("cpu")
-    return work(cpu), cpu
+        except Exception as error:  # CUDA's errors have many types. One that is not CUDA's comes again on the CPU.
+            failure = _cause(error)
+        logger.warning("This step failed on the GPU (%s), so it runs on the CPU.", failure)
+        with suppress(Exception):
+            torch.cuda.empty_cache()
+    done = _do(work, CPU if device.type == "cuda" else device)
+    # A smaller step may still fit, but after most other errors a process's CUDA context is lost for good.
+    if failure and "out of memory" not in failure:
+        _card.probed, _card.problem = True, failure
+    return done
+
+
+def _do(work: Callable[[torch.device], Result], device: torch.device) -> tuple[Result, torch.device]:
+    with full_precision():
+        result = work(device)
+    for listener in _listeners:
+        listener.add(device_name(device))
+    return result, device
+
+
+@contextmanager
+def noting_devices(step: str, devices: dict[str, list[str]]) -> Iterator[None]:
+    """Enter in `devices`, under `step`, where the work inside really ran."""
+    _listeners.append(used := set[str]())
+    try:
+        yield
+    finally:
+        _listeners.pop()
+    devices[step] = sorted(used) or ["cpu"]
+
+
+@contextmanager
+def full_precision() -> Iterator[None]:
+    """Suspend a caller's TF32 and autocast: BrainODE's solves are too ill-conditioned for them."""
+    # Since PyTorch 2.9 each backend has a setting of its own, and the common one cannot be read once they differ.
+    backends: list[Any] = []
+    if hasattr(torch.backends, "fp32_precision"):
+        backends = [torch.backends.cuda.matmul, torch.backends.mkldnn.matmul]  # type: ignore[attr-defined]
+    own, common = [backend.fp32_precision for backend in backends], "highest"
+    with suppress(RuntimeError):
+        common = torch.get_float32_matmul_precision()
+    torch.set_float32_matmul_precision("highest")
+    try:
+        with torch.autocast("cpu", enabled=False), torch.autocast("cuda", enabled=False):
+            yield
+    finally:
+        torch.set_float32_matmul_precision(common)
+        for backend, precision in zip(backends, own, strict=True):
+            # A backend that inherited its setting must go on doing so.
+            backend.fp32_precision = "none"
+            if backend.fp32_precision != precision:
+                backend.fp32_precision = precision

@@ -13,7 +13,7 @@ from safetensors.torch import save
 
 from bids_brainode.atomic import write_bytes
 from bids_brainode.errors import InputError
-from bids_brainode.learning.devices import choose_device, device_name, share_card, with_cpu_fallback
+from bids_brainode.learning.devices import device_name, share_card, shared_device, with_cpu_fallback
 
 FORMAT_VERSION = 1
 Result = TypeVar("Result")
@@ -46,9 +46,13 @@ def with_model(
     load: Callable[[Path, torch.device], Any], path: Path, request: str, workers: int, work: Callable[[Any], Result]
 ) -> tuple[Result, str]:
     """Give `work` the model at `path`, which a process loads once. Also return the name of its device."""
-    device, digest = choose_device(request), hashlib.sha256(path.read_bytes()).digest()
-    share_card(device, workers)
-    result, device = with_cpu_fallback(lambda place: work(_loaded(load, path, digest, place)), device)
+    digest = hashlib.sha256(path.read_bytes()).digest()
+
+    def work_on(device: torch.device) -> Result:
+        share_card(device, workers)
+        return work(_loaded(load, path, digest, device))
+
+    result, device = with_cpu_fallback(work_on, shared_device(request, workers))
     return result, device_name(device)
 
 

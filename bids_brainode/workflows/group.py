@@ -21,7 +21,7 @@ from bids_brainode.io.provenance import Job, write_provenance
 from bids_brainode.io.records import Record, as_pooled, read_records, usable_by_person
 from bids_brainode.io.summaries import Summary, publish_analysis, read_summaries, retire_analyses
 from bids_brainode.io.tables import read_table
-from bids_brainode.learning.devices import choose_device, device_name, with_cpu_fallback
+from bids_brainode.learning.devices import choose_device, noting_devices, with_cpu_fallback
 from bids_brainode.messages import logger, start_logging
 from bids_brainode.normative.reference import Reference, fold_of, load_reference, reference_checksum
 from bids_brainode.normative.study import FEWEST_CONTROLS, StudyResult, analyse_study
@@ -103,10 +103,11 @@ def run_group_level(settings: Settings, job: Job) -> int:
     shared_notes += [
         f"Nobody in {name} is in the participants table, so it has no results." for name in sorted(withdrawn)
     ]
-    generated = []
+    generated, devices = [], dict[str, list[str]]()
     with work_folder(settings) as work:
         os.environ.setdefault("MPLCONFIGDIR", str(work / "matplotlib"))
-        summaries = [_analyse(settings, analysis, work / analysis.name, device) for analysis in analyses]
+        with noting_devices("scoring", devices):
+            summaries = [_analyse(settings, analysis, work / analysis.name, device) for analysis in analyses]
         # A page that shows the earlier tables must not outlive them, even if no new one is written.
         (output / "group.html").unlink(missing_ok=True)
         for summary in summaries:
@@ -126,9 +127,7 @@ def run_group_level(settings: Settings, job: Job) -> int:
             logger.info("The report is %s.", write_group_report(output))
     used = _used(settings, analyses)
     code = 0 if any(analysis.cohort.scored for analysis in analyses) else InputError.exit_code
-    write_provenance(
-        job, settings, weights, devices=[device_name(device)], used=used, generated=generated, exit_code=code
-    )
+    write_provenance(job, settings, weights, devices=[devices], used=used, generated=generated, exit_code=code)
     if code:
         cause = f"Nobody can be scored: {analyses[0].obstacle}" if runs else "No run is usable"
         raise InputError(f"{cause}. The *_qc.tsv in {output / 'group'} gives each run's reason.")
@@ -151,7 +150,7 @@ def _prepare(
     check_alike(settings, [record for record in records if record.status != "failed"])
     usable = {label: runs for label, runs in usable.items() if label not in cohort.unlisted}
     notes = [*cohort.notes, *input_notes(dataset, current, inputs), *sample_notes(name, usable, cohort)]
-    source = {folder.as_uri(): reference_checksum(folder)} if folder else {}
+    source = {(folder / "reference.json").as_uri(): reference_checksum(folder)} if folder else {}
     return Analysis(name, records, usable, cohort, inputs, notes, reference, source)
 
 

@@ -10,6 +10,7 @@ from functools import partial
 from pathlib import Path
 
 from bids_brainode.errors import InputError, UsageError
+from bids_brainode.io.atlas_descriptions import describe_atlases
 from bids_brainode.io.derivatives import common_regions, person_scores, pooled_connectome, read_runs
 from bids_brainode.io.files import checksum, read_json
 from bids_brainode.io.folder import SETTINGS_FILE, check_destination, claim, describe_dataset, link_to, work_folder
@@ -35,8 +36,6 @@ from bids_brainode.workflows.pool import Lost, Pool
 from bids_brainode.workflows.selection import Selection, select
 from bids_brainode.workflows.tasks import Context, Norms, RunTask, result_settings
 
-# This many workers fit on any card. With no more, the parent need not import PyTorch to look at it.
-FEW_WORKERS = 2
 POOLED_ENTITIES = ("sub", "ses", "task", "space", "cohort", "res", "den")
 
 
@@ -65,12 +64,17 @@ def run_participant_level(settings: Settings, job: Job) -> int:
         citation = output / "logs" / "CITATION.md"
         write_citation(citation, [*paragraphs, *read_citation(citation)])
     link, code = link_to(selection.dataset), int(bool(failures))
+    used = {f"bids:{link}:{name}": digest for record in made for name, digest in record.input_checksums.items()}
+    used |= {atlas.path.as_uri(): checksum(atlas.path) for atlas in selection.atlases.values() if atlas.path}
+    used |= {
+        (norms.folder / "reference.json").as_uri(): norms.checksum for task in tasks for norms in task.norms.values()
+    }
     write_provenance(
         job,
         settings,
         weights,
-        devices={record.device for record in made if record.device},
-        used={f"bids:{link}:{name}": digest for record in made for name, digest in record.input_checksums.items()},
+        devices=[record.devices for record in made],
+        used=used,
         generated={name for record in made for name in record.files},
         exit_code=code,
     )
@@ -87,11 +91,25 @@ def _check_reconstruction(settings: Settings) -> None:
 
 
 def _workers(settings: Settings) -> int:
-    if settings.device == "cpu" or (settings.device == "auto" and settings.nprocs <= FEW_WORKERS):
+    """Only `--device cuda` puts the card before the cores. With `auto`, each worker looks for itself."""
+    if settings.device != "cuda":
         return settings.nprocs
+    # In a process that ends, because a card in exclusive mode would stay with this one.
+    with Pool(1, partial(start_logging, settings.verbose)) as pool:
+        ((_, room),) = pool.map(_room_on_card, [settings.device])
+    if not isinstance(room, int):
+        raise room if isinstance(room, UsageError) else UsageError(f"--device cuda cannot be used: {room}")
+    return min(settings.nprocs, room)
+
+
+def _room_on_card(request: str) -> int | UsageError:
     from bids_brainode.learning.devices import choose_device, workers_that_fit
 
-    return workers_that_fit(choose_device(settings.device), settings.nprocs)
+    try:
+        choose_device(request)
+    except UsageError as error:
+        return error
+    return workers_that_fit()
 
 
 def _weights(settings: Settings) -> dict[str, str]:
@@ -130,6 +148,9 @@ def _tasks(selection: Selection, context: Context) -> list[RunTask]:
     for label in {label for run in selection.runs for label in run.data}:
         identity = {f"checksum_of_atlas_{label}": atlases[label].checksum if label in atlases else None}
         claim(output, SETTINGS_FILE.with_name(f"atlas-{label}.json"), identity, label)
+    describe_atlases(
+        output, selection.dataset, {label: atlases.get(label) for run in selection.runs for label in run.data}
+    )
     describe_dataset(output, selection.dataset)
     return tasks
 

@@ -74,14 +74,18 @@ def compute(task: RunTask, records: Sequence[Record], folder: Path) -> list[Reco
 
 
 def _compute_atlas(task: RunTask, record: Record, raw_file: str, regions_file: str, folder: Path) -> Record:
-    settings, sentences = task.settings, [record.methods]
+    from bids_brainode.learning.devices import noting_devices
+
+    settings, sentences, devices = task.settings, [record.methods], dict[str, list[str]]()
 
     def step(interface: Any, model: str | None = None, **inputs: Any) -> Any:
         """Inputs that are named as options take the job's values."""
         names = interface.input_spec.class_editable_traits()
-        options = {name: getattr(settings, name) for name in (*RESULT_OPTIONS, "device") if name in names}
+        options = {name: getattr(settings, name) for name in RESULT_OPTIONS if name in names}
         if model:
-            options |= {"workers": task.context.workers, "weights_file": settings.own_weights(model)}
+            # The job has checked `cuda` as it began. A card that is lost since then must not cost the run.
+            options |= {"device": settings.device.replace("cuda", "auto"), "workers": task.context.workers}
+            options |= {"weights_file": settings.own_weights(model)}
         node = interface(**_given(**options, **inputs))
         outputs = node.run(cwd=folder).outputs
         sentences.append(node.__desc__)
@@ -99,7 +103,8 @@ def _compute_atlas(task: RunTask, record: Record, raw_file: str, regions_file: s
         for path in filter(None, [denoised.timeseries_file, denoised.carpet_file]):
             Path(path).unlink()
         return replace(record, status="excluded", reason=f"{covered} of {record.quality.regions} regions are covered")
-    filled = step(Reconstruct, "brainode", timeseries_file=denoised.timeseries_file, regions_file=regions_file)
+    with noting_devices("reconstruction", devices):
+        filled = step(Reconstruct, "brainode", timeseries_file=denoised.timeseries_file, regions_file=regions_file)
     record = updated(filled.timeseries_file, device=filled.device)
     for kind in STORED:
         source = filled.native_file if ESTIMATORS[kind].kept_only else filled.timeseries_file
@@ -110,8 +115,9 @@ def _compute_atlas(task: RunTask, record: Record, raw_file: str, regions_file: s
 
         covariates = covariates_for(norms, [record], list(derivatives.read_table(Path(regions_file))["region"]))
         against = {"reference_file": norms.folder / "reference.json", "covariates": covariates}
-    scored = step(Score, "hyperbrain", timeseries_file=filled.timeseries_file, regions_file=regions_file, **against)
-    return replace(record, notes=[*record.notes, *scored.notes], methods="".join(sentences).strip())
+    with noting_devices("scoring", devices):
+        scored = step(Score, "hyperbrain", timeseries_file=filled.timeseries_file, regions_file=regions_file, **against)
+    return replace(record, notes=[*record.notes, *scored.notes], devices=devices, methods="".join(sentences).strip())
 
 
 def _read_design(task: RunTask) -> tuple[Design, dict[str, TimeSeries], pd.DataFrame]:

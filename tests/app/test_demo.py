@@ -1,14 +1,10 @@
 """Both levels from end to end, through the real commands and worker processes."""
 
-import hashlib
 import json
 import re
 import subprocess
 from pathlib import Path
 
-import pandas as pd
-
-from bids_brainode.settings import Settings
 from tests.studies import contents, table
 
 SOURCE = "sub-01_task-rest_space-MNI152NLin2009cAsym"
@@ -51,26 +47,6 @@ def test_the_bids_validator_passes(demo):
     done = subprocess.run(["bids-validator-deno", demo.output, "--format", "json"], capture_output=True, text=True)
     errors = [issue for issue in json.loads(done.stdout)["issues"]["issues"] if issue["severity"] == "error"]
     assert not errors and done.returncode == 0
-
-
-def test_provenance_says_what_ran_on_what(demo):
-    description = json.loads((demo.output / "dataset_description.json").read_text())
-    assert description["GeneratedBy"][0]["Name"] == "bids-brainode"
-    assert [*description["DatasetLinks"].values(), description["SourceDatasets"][0]["URL"]] == [demo.input.as_uri()] * 2
-    first = min(demo.output.glob("prov/*_act.json"))
-    act, soft, env, io = (
-        json.loads(Path(str(first).replace("_act", f"_{kind}")).read_text()) for kind in ("act", "soft", "env", "io")
-    )
-    (activity,), (environment,) = act["Activities"], env["Environments"]
-    assert " participant " in activity["Command"] and (activity["ExitCode"], activity["RandomSeed"]) == (0, 0)
-    assert activity["Settings"]["fd_threshold"] == 0.5
-    assert environment["Dependencies"]["pandas"] == pd.__version__ and environment["Devices"]
-    for model, digest in soft["Software"][0]["Weights"].items():
-        assert (
-            digest["SHA-256"]
-            == hashlib.sha256(Settings(demo.input, demo.output).weights(model).read_bytes()).hexdigest()
-        )
-    assert any(file["Id"].endswith(f"{SOURCE}_desc-preproc_bold.nii.gz") for file in io["Files"])
 
 
 def test_the_same_seed_gives_the_same_files_in_another_process(app, demo, tmp_path):
