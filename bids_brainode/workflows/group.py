@@ -22,7 +22,7 @@ from bids_brainode.io.provenance import Job, write_provenance
 from bids_brainode.io.records import Record, as_pooled, by_analysis, has_sessions, read_records, usable_by_person
 from bids_brainode.io.summaries import Summary, clear_case_reports, publish_analysis, read_summaries, retire_analyses
 from bids_brainode.io.tables import read_table
-from bids_brainode.learning.devices import choose_device, device_name
+from bids_brainode.learning.devices import choose_device, noting_devices
 from bids_brainode.messages import logger, start_logging
 from bids_brainode.normative.covariates import Person
 from bids_brainode.normative.reference import Reference, load_reference, reference_checksum
@@ -122,11 +122,12 @@ def run_group_level(settings: Settings, job: Job) -> int:
         f"Nobody in {name} is in the participants table, so it has no results." for name in sorted(withdrawn)
     ]
     shared_notes += [OWN_WEIGHTS_UNUSED] * (path != settings.weights("hyperbrain") and not settings.reference)
-    generated = []
+    generated, devices = [], {"scoring": ["cpu"]}
     with work_folder(settings) as work:
         os.environ.setdefault("MPLCONFIGDIR", str(work / "matplotlib"))
         summaries = [_analyse(settings, analysis, work / analysis.name, path) for analysis in analyses]
-        summaries = answer_all(settings, samples, summaries, work, device)
+        with noting_devices("tests", devices):
+            summaries = answer_all(settings, samples, summaries, work, device)
         # A page that shows the earlier tables must not outlive them, even if no new one is written.
         (output / "group.html").unlink(missing_ok=True)
         clear_case_reports(output)
@@ -154,9 +155,7 @@ def run_group_level(settings: Settings, job: Job) -> int:
             logger.info("The report is %s.", write_group_report(output))
     used = _used(settings, analyses)
     code = 0 if any(analysis.cohort.scored for analysis in analyses) else InputError.exit_code
-    write_provenance(
-        job, settings, weights, devices=[device_name(device)], used=used, generated=generated, exit_code=code
-    )
+    write_provenance(job, settings, weights, devices=[devices], used=used, generated=generated, exit_code=code)
     if code:
         cause = f"Nobody can be scored: {analyses[0].obstacle}" if runs else "No run is usable"
         raise InputError(f"{cause}. The *_qc.tsv in {output / 'group'} gives each run's reason.")
@@ -185,7 +184,7 @@ def _prepare(
     check_alike(settings, [record for record in records if record.status != "failed"])
     usable = {label: runs for label, runs in usable.items() if label not in cohort.unlisted}
     notes = [*cohort.notes, *input_notes(dataset, current, inputs), *sample_notes(name, usable, cohort)]
-    source = {folder.as_uri(): reference_checksum(folder)} if folder else {}
+    source = {(folder / "reference.json").as_uri(): reference_checksum(folder)} if folder else {}
     return Analysis(name, records, usable, cohort, inputs, notes, reference, source)
 
 
