@@ -22,7 +22,7 @@ from bids_brainode.io.provenance import Job, write_provenance
 from bids_brainode.io.records import Record, as_pooled, by_analysis, has_sessions, read_records, usable_by_person
 from bids_brainode.io.summaries import Summary, clear_case_reports, publish_analysis, read_summaries, retire_analyses
 from bids_brainode.io.tables import read_table
-from bids_brainode.learning.devices import choose_device, device_name
+from bids_brainode.learning.devices import choose_device, noting_devices
 from bids_brainode.messages import logger, start_logging
 from bids_brainode.normative.covariates import Person
 from bids_brainode.normative.reference import Reference, load_reference, reference_checksum
@@ -37,9 +37,11 @@ from bids_brainode.workflows.analyses import (
     select_analyses,
     unprocessed_notes,
 )
+from bids_brainode.workflows.answers import answer_all
 from bids_brainode.workflows.cohort import Cohort, assemble, withdrawn_analyses
 from bids_brainode.workflows.group_tables import write_connectomes, write_quality, write_scores
 from bids_brainode.workflows.origins import check_same_study, review_input
+from bids_brainode.workflows.questions import across_sessions, plan_questions
 from bids_brainode.workflows.references import find_reference
 from bids_brainode.workflows.sessions import borrowing_note, nearest_sessions
 from bids_brainode.workflows.tasks import preprocessing_of
@@ -90,8 +92,8 @@ class Analysis:
 
 
 def run_group_level(settings: Settings, job: Job) -> int:
-    # Scoring is always on the CPU, so that a reference gives the same scores on any machine.
-    output, device = settings.output_dir, choose_device("cpu")
+    # For the permutations. Scoring is always on the CPU, so that a reference gives the same scores on any machine.
+    output, device = settings.output_dir, choose_device(settings.device)
     check_destination(settings)
     everything = read_records(output)
     selected = select_analyses(settings, everything)
@@ -108,6 +110,7 @@ def run_group_level(settings: Settings, job: Job) -> int:
     _protect_earlier_results(settings, analyses)
     path = settings.weights("hyperbrain")
     path = path if load_model(path).design.knows_controls else BUNDLED / path.name
+    samples = plan_questions(settings, {each.name: (each.cohort, each.usable) for each in analyses})
     runs = [run for analysis in analyses for run in analysis.runs]
     weights = {model: run.settings[f"{model}_weights"] for run in runs[:1] for model in MODELS} | {
         "hyperbrain": checksum(path)
@@ -119,10 +122,12 @@ def run_group_level(settings: Settings, job: Job) -> int:
         f"Nobody in {name} is in the participants table, so it has no results." for name in sorted(withdrawn)
     ]
     shared_notes += [OWN_WEIGHTS_UNUSED] * (path != settings.weights("hyperbrain") and not settings.reference)
-    generated = []
+    generated, devices = [], {"scoring": ["cpu"]}
     with work_folder(settings) as work:
         os.environ.setdefault("MPLCONFIGDIR", str(work / "matplotlib"))
         summaries = [_analyse(settings, analysis, work / analysis.name, path) for analysis in analyses]
+        with noting_devices("tests", devices):
+            summaries = answer_all(settings, samples, summaries, work, device)
         # A page that shows the earlier tables must not outlive them, even if no new one is written.
         (output / "group.html").unlink(missing_ok=True)
         clear_case_reports(output)
@@ -131,9 +136,14 @@ def run_group_level(settings: Settings, job: Job) -> int:
             generated += publish_analysis(work / summary.analysis, output, noted)
             for note in summary.notes:
                 logger.warning("%s: %s", summary.analysis, note)
+            for sentences in (*summary.findings.values(), *summary.predictions.values()):
+                logger.info("%s: %s", summary.analysis, sentences[0])
         for note in shared_notes:
             logger.warning(note)
-        retire_analyses(output, possible_analyses(everything) - withdrawn)
+        possible = possible_analyses(everything) - withdrawn
+        # Results across sessions must not outlive a change to any of those sessions.
+        untouched = set(map(across_sessions, possible)) - set(map(across_sessions, selected))
+        retire_analyses(output, possible | untouched | set(samples))
         methods.write_citation(
             output / "logs" / "CITATION_group.md", (summary.methods for summary in read_summaries(output))
         )
@@ -145,9 +155,7 @@ def run_group_level(settings: Settings, job: Job) -> int:
             logger.info("The report is %s.", write_group_report(output))
     used = _used(settings, analyses)
     code = 0 if any(analysis.cohort.scored for analysis in analyses) else InputError.exit_code
-    write_provenance(
-        job, settings, weights, devices=[device_name(device)], used=used, generated=generated, exit_code=code
-    )
+    write_provenance(job, settings, weights, devices=[devices], used=used, generated=generated, exit_code=code)
     if code:
         cause = f"Nobody can be scored: {analyses[0].obstacle}" if runs else "No run is usable"
         raise InputError(f"{cause}. The *_qc.tsv in {output / 'group'} gives each run's reason.")
@@ -176,7 +184,7 @@ def _prepare(
     check_alike(settings, [record for record in records if record.status != "failed"])
     usable = {label: runs for label, runs in usable.items() if label not in cohort.unlisted}
     notes = [*cohort.notes, *input_notes(dataset, current, inputs), *sample_notes(name, usable, cohort)]
-    source = {folder.as_uri(): reference_checksum(folder)} if folder else {}
+    source = {(folder / "reference.json").as_uri(): reference_checksum(folder)} if folder else {}
     return Analysis(name, records, usable, cohort, inputs, notes, reference, source)
 
 
