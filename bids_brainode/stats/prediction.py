@@ -136,13 +136,19 @@ def _site_folds(table: pd.DataFrame) -> Integers:
 
 
 def _shuffled(target: Target, count: int, rng: np.random.Generator) -> Floats:
-    """(rows, count) targets, shuffled within people if they change there, or else between people within sites."""
-    persons = target.persons
-    first = np.unique(persons, return_index=True)[1]
-    if not np.array_equal(target.observed[first][persons], target.observed):
-        return target.observed[orders_within(persons, rng.random((count, len(persons))))].T
+    """(rows, count) targets, exchanged between people of one site, and also within people if they change there."""
+    persons, observed = target.persons, target.observed
+    _, first, visits = np.unique(persons, return_index=True, return_counts=True)
     blocks = _strata(target)[first]
-    return target.observed[first][orders_within(blocks, rng.random((count, len(first))))].T[persons]
+    if np.array_equal(observed[first][persons], observed):
+        return observed[first][orders_within(blocks, rng.random((count, len(first))))].T[persons]
+    # Shuffling within people alone would leave a measure such as age nearly as it is. Each person takes all the
+    # values of another who came as often.
+    donors = orders_within(blocks * (visits.max() + 1) + visits, rng.random((count, len(first))))
+    shuffled = np.empty((len(persons), count))
+    rows = np.argsort(np.argsort(donors)[:, persons] + rng.random((count, len(persons))))
+    shuffled[np.argsort(persons, kind="stable")] = observed[rows].T
+    return shuffled
 
 
 def _fold(connectomes: Floats, kind: str, target: Target, outcomes: Floats, test: Mask) -> Floats:

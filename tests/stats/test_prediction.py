@@ -103,6 +103,15 @@ def test_a_persons_sessions_stay_together(connectomes, halves):
     assert values(result).n["connectome"] == 60 and values(result).p["connectome"] > 0.05
 
 
+def test_a_measure_that_changes_a_little_between_sessions_can_beat_chance(connectomes, people):
+    first = people.assign(participant_id=people.index)
+    twice = pd.concat([first, first[:50].assign(age=first.age[:50] + 0.5)])
+    connectomes[:, :8, 8:16] += (people.age.to_numpy()[:, None, None] - 35) / 100
+    target = target_of(twice, Factor("age"), ())
+    found = values(predict(np.concatenate([connectomes, connectomes[:50]]), "pearson", target, permutations=99))
+    assert found.value["connectome"] > 0.8 and found.p["connectome"] == 0.01
+
+
 def test_a_target_that_cannot_be_predicted_is_refused(halves):
     with pytest.raises(ValueError, match="needs 10 people on each side, not 9"):
         target_of(halves[:19])
