@@ -123,11 +123,16 @@ def is_number(values: pd.Series) -> bool:
 
 
 def levels_of(values: pd.Series, reference: str | None = None) -> list[str]:
-    """The reference, then the other levels by name. By default the reference is `control`, or else the first."""
+    """The reference, then the other levels by name. By default the reference is `control`, or else the first.
+
+    By name `post` would precede `pre`, and every change would have its sign reversed.
+    """
     levels = sorted(values.dropna().unique(), key=lambda text: re.sub(r"\d+", lambda n: n[0].zfill(20), text))
     if reference is not None and _as_level(reference) not in levels:
         raise UnanswerableError(f"nobody has {values.name} {reference!r}, only {', '.join(levels)}")
     first = "control" if reference is None else _as_level(reference)
+    if any(re.match("post|after", level, re.IGNORECASE) for level in levels):
+        levels.sort(key=lambda level: not re.match("base|pre|before", level, re.IGNORECASE))
     return sorted(levels, key=lambda level: level != first)
 
 

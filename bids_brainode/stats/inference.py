@@ -68,7 +68,8 @@ def group_test(
     covariates : sequence of str
         Columns to adjust for.
     reference : mapping, optional
-        The reference level of a column, as in ``{"group": "HC"}``. By default `control`, or else the first by name.
+        The reference level of a column, as in ``{"group": "HC"}``. By default `control`, or else the first by name,
+        except that `pre` and `before` precede `post` and `after`.
     blocks : sequence of str, optional
         Columns to adjust for and to permute within. By default `site` and `acquisition`, if `people` has them.
     regions : pandas.DataFrame, optional

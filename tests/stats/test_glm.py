@@ -62,6 +62,13 @@ def test_sessions_are_paired_in_any_order_and_without_those_who_came_once(rng, v
     assert (row.t, row.p) == pytest.approx((paired.statistic, paired.pvalue))
 
 
+@pytest.mark.parametrize(("first", "later"), [("pre", "post"), ("Before", "After"), ("preop", "postop"), ("a", "pre")])
+def test_a_change_is_the_later_session_minus_the_first(rng, visits, first, later):
+    data = rng.normal(size=(40, 1))
+    row = features(data, visits.assign(session=np.repeat([first, later], 20)), "session").iloc[0]
+    assert (row.term, row.effect) == (f"session[{later}]", pytest.approx((data[20:] - data[:20]).mean()))
+
+
 def test_paired_effects_are_adjusted_for_what_changed(rng, visits):
     data = rng.normal(size=(40, 1)) + visits[["mean_fd"]].to_numpy()
     within = ols("y ~ C(session) + mean_fd + C(participant_id)", visits.assign(y=data)).fit()
