@@ -25,7 +25,8 @@ def contrast_groups(
     """
     controls, tables = participants.group[participants.control], []
     if participants.control.all() or controls.empty:
-        return pd.DataFrame(columns=CONTRAST_COLUMNS), []
+        why = "The anomaly scores have no contrast: that takes controls who were scanned for this task and session."
+        return pd.DataFrame(columns=CONTRAST_COLUMNS), [why] * controls.empty
     names = pd.Series(terms, dtype=str).str.strip("()")
     names += names.groupby(names).cumcount().map(lambda number: f" {number + 1}").where(names.duplicated(False), "")
     # Rounding error must not pass for a difference between people.

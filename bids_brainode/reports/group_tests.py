@@ -174,5 +174,6 @@ def _demographics(analysis: Analysis) -> Panel:
     ]
     headings = [(name, False) for name in ["", *groups]]
     return Panel(
-        "The people who entered the tests and the export, at their first session.", tables=[Table("", headings, rows)]
+        "Everyone who was included, at their first session. A test that some cannot enter gives its own n.",
+        tables=[Table("", headings, rows)],
     )

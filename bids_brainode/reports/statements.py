@@ -6,10 +6,11 @@ import numpy as np
 import pandas as pd
 
 from bids_brainode.connectivity.estimators import ESTIMATORS
-from bids_brainode.io.methods import listed
+from bids_brainode.io.methods import cite_atlas, listed
+from bids_brainode.io.records import Record
 from bids_brainode.reports.tables import ALPHA, counted
 from bids_brainode.stats import prediction
-from bids_brainode.stats.design import Design, Factor
+from bids_brainode.stats.design import Design, Factor, levels_of
 from bids_brainode.stats.inference import FORMING_P, PERMUTATIONS, GroupTest
 from bids_brainode.stats.tangent import SHRINKAGE
 
@@ -88,15 +89,19 @@ def predicted(target: prediction.Target, summary: pd.DataFrame) -> list[str]:
     return sentences
 
 
-def sample_methods(included: pd.Series, excluded: pd.Series, atlas: str, regions: int) -> str:
+def sample_methods(runs: Sequence[Record], included: pd.Series, excluded: pd.Series, regions: int) -> str:
     """`included` has each person's group, and `excluded` each other person's reason."""
     sizes = included.value_counts().sort_index()
     groups = f" ({listed(f'{size} {group}' for group, size in sizes.items())})" * (len(sizes) > 1)
-    text = f"The sample comprised {counted(len(included), 'person', 'people')}{groups}"
+    # A study's methods have a paragraph for each task and session.
+    sessions = levels_of(pd.Series([run.entities.get("ses") for run in runs]))
+    where = f" in session{'s' * (len(sessions) > 1)} {listed(sessions)}" * bool(sessions)
+    task = f" for the {name} task" if (name := runs[0].entities.get("task")) else ""
+    text = f"The sample{task}{where} comprised {counted(len(included), 'person', 'people')}{groups}"
     if len(excluded):
         reasons = excluded.str.replace(r" \(.*", "", regex=True).value_counts()
         text += f", after excluding {len(excluded)} ({'; '.join(f'{why}: {count}' for why, count in reasons.items())})"
-    return f"{text}. Connectomes covered the {regions} regions of {atlas}."
+    return f"{text}. Connectomes covered the {regions} regions of {cite_atlas(runs[0].atlas)}."
 
 
 def model(design: Design, result: GroupTest) -> str:

@@ -9,7 +9,7 @@ import pandas as pd
 import torch
 
 from bids_brainode.io.derivatives import common_regions, pooled_connectome, write_scores
-from bids_brainode.io.methods import cite_atlas, listed
+from bids_brainode.io.methods import listed
 from bids_brainode.io.names import group_file, own_uri, term_file
 from bids_brainode.io.sidecars import sidecar
 from bids_brainode.io.statmaps import write_region_maps
@@ -18,7 +18,7 @@ from bids_brainode.io.tables import write_edges
 from bids_brainode.messages import logger, progress
 from bids_brainode.reports import statements
 from bids_brainode.settings import Settings
-from bids_brainode.stats.design import FEWEST_PEOPLE, PERSON, Design, UnanswerableError, is_number
+from bids_brainode.stats.design import FEWEST_PEOPLE, PERSON, Design, UnanswerableError, is_number, levels_of
 from bids_brainode.stats.edges import Features, as_features
 from bids_brainode.stats.harmonisation import combat
 from bids_brainode.stats.inference import as_atlas, run_designs
@@ -54,12 +54,13 @@ def _answer(settings: Settings, sample: Sample, stage: Path, summary: Summary, d
     for row, own in enumerate(progress(sample.runs, "Reading connectomes")):
         connectomes[row] = pooled_connectome(output, own, "pearson" if kind == "tangent" else kind)
     features = as_features(connectomes, kind)
-    people = sample.table.drop_duplicates(PERSON)
+    sessions = pd.Index(levels_of(sample.table["session"]))
+    people = sample.table.sort_values("session", key=sessions.get_indexer, kind="stable").drop_duplicates(PERSON)
     if sample.changes("group"):
         people = people.assign(group=NO_GROUP)
     write("demographics", demographics(people.drop(columns=[PERSON, "session"])))
     excluded = pd.Series(sample.excluded, dtype=str)
-    methods = [statements.sample_methods(people["group"], excluded, cite_atlas(runs[0].atlas), len(regions))]
+    methods = [statements.sample_methods(runs, people["group"], excluded, len(regions))]
     findings, notes = {}, list(sample.notes)
 
     if sample.designs:
@@ -124,7 +125,8 @@ def demographics(people: pd.DataFrame) -> pd.DataFrame:
 def _leading(sample: Sample, design: Design, features: Features, edges: pd.DataFrame) -> pd.DataFrame:
     """Each person's adjusted value on the edges with the smallest p, and where they belong in its plot."""
     best = edges[edges["term"] == design.term].reset_index(drop=True).dropna(subset="p").nsmallest(LEADING_EDGES, "p")
-    people = sample.table.loc[design.rows]
+    # A paired model takes a measure from the first session.
+    people = sample.table.loc[design.rows if design.baseline is None else design.baseline]
     between = [factor for factor in design.factors if not factor.paired]
     categories, numbers = ([f.column for f in between if (f.level is None) == kind] for kind in (False, True))
     placed = pd.DataFrame(

@@ -225,6 +225,8 @@ def _table_notes(settings: Settings, table: Participants, grouping: Grouping, co
     notes = []
     if table.path:
         used = {"group": grouping.column} | {name: table.sources.get(name, name) for name in ["site", *covariates]}
+        asked = [column_name(name) for term in (*(settings.test or ()), *settings.predict) for name in term.split(":")]
+        used |= {name: table.sources.get(name, name) for name in asked if name not in (*used, *used.values())}
         used = {name: column for name, column in used.items() if column in table.columns}
         named = [name if name == column else f"{column} as {name}" for name, column in used.items()]
         idle = [name for name in table.columns if name not in (*used.values(), *SESSION_COLUMNS)]

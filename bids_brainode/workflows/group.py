@@ -257,7 +257,7 @@ def _analyse(settings: Settings, analysis: Analysis, stage: Path, weights: Path)
     result = _fit(settings, analysis, regions, weights)
     write_scores(stage, name, analysis.usable, names, result)
     against = "a saved reference" if analysis.reference else "the controls" if cohort.control_label else "everyone else"
-    against += " of the nearest session that had any" * bool(analysis.lender)
+    against += " of the nearest session that had enough" * bool(analysis.lender)
     text = methods.group_analysis(
         against if result.participants["z"].notna().any() else None,
         cohort.covariates,
@@ -292,6 +292,6 @@ def _used(settings: Settings, analyses: Sequence[Analysis]) -> dict[str, str]:
     table = find_participants_file(settings)
     used = {table.as_uri(): checksum(table)} if table else {}
     for analysis in analyses:
-        records = [run.file("record") for run in analysis.runs]
+        records = [run.file("record") for own in (analysis, analysis.lender) if own for run in own.runs]
         used |= analysis.reference_source | {own_uri(path): checksum(settings.output_dir / path) for path in records}
     return used

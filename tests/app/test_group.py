@@ -111,7 +111,8 @@ def test_a_session_that_only_patients_had_is_scored_against_the_controls_of_anot
     rows = [f"{stem.replace('_', ',')},{'control' if stem < '4' else 'MCI+'}" for stem in stems]
     people.write_text("\n".join(["participant_id,session_id,group", *rows, "7,ses-pre,MCI-"]))
     app(tmp_path / "in", tmp_path / "out", "participant")
-    assert "against those of ses-pre_" in app(tmp_path / "in", tmp_path / "out", "group")
+    said = app(tmp_path / "in", tmp_path / "out", "group")
+    assert "against those of ses-pre_" in said and "no contrast: that takes controls" in said
     results = tmp_path / "out" / "group"
     later = table(results, "ses-post*participants_scores.tsv")
     assert later["z"].notna().all() and not later["control"].any() and later["notes"].str.contains("ses-pre").all()

@@ -100,7 +100,10 @@ def test_by_default_the_groups_are_tested_and_reported_for_a_paper(app, study):
 
 def test_sessions_are_compared_within_people_and_stay_together_in_prediction(app, study):
     output = study[1]
-    app(*study, "--test", "session", "Diagnosis:session", "mmse", "--predict", "group")
+    said = app(*study, "--test", "session", "Diagnosis:session", "mmse", "--predict", "group")
+    assert "Not used" not in said
+    methods = (output / "logs" / "CITATION_group.md").read_text()
+    assert all(f"rest task in {own} comprised 24" in methods for own in ("session 1", "session 2", "sessions 1 and 2"))
     edges = table(output, "ses-all_*desc-edges_stats.tsv").set_index(["term", "region", "other_region"])
     first, later = (np.arctanh(load_study(output, session=label).connectomes[:, 0, 4]) for label in "12")
     assert edges.t["session[2]", "region00", "region04"] == pytest.approx(stats.ttest_rel(later, first).statistic, 1e-4)
@@ -122,6 +125,16 @@ def test_sessions_are_compared_within_people_and_stay_together_in_prediction(app
         *output.glob("group/**/ses-1*_stats.*"),
         *output.glob("group/**/ses-1*plot*"),
     ]
+
+
+def test_a_measure_that_changes_is_plotted_as_it_was_tested(app, study, tmp_path):
+    source, output, _ = study
+    first = pd.read_csv(source / "participants.tsv", sep="\t").assign(session=1)
+    pd.concat([first, first.assign(session=2, MMSE=first.MMSE - 9)]).to_csv(
+        tmp_path / "long.tsv", sep="\t", index=False
+    )
+    app(*study, "--test", "mmse:session", "--participants-file", tmp_path / "long.tsv")
+    assert table(output, "*leading_scores.tsv").x[:12].tolist() == pytest.approx(first.MMSE.dropna().tolist(), 1e-4)
 
 
 def test_a_question_without_an_answer_is_skipped_by_default_and_an_error_if_asked(app, study, tmp_path):
