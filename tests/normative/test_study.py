@@ -55,12 +55,12 @@ def test_scores_barely_change_when_a_control_leaves(make, people, study):
 
 
 @pytest.mark.parametrize("count", [3, 9, 10])
-def test_p_values_take_ten_controls_and_contrasts_do_not(make, people, count):
+def test_p_values_take_ten_controls_and_contrasts_five(make, people, count):
     plain = [replace(person, covariates={}) for person in [*people[1 : count + 1], *people[43:48]]]
     result = make.analyse(plain)
     assert result.participants[["z", "rank"]].notna().all(axis=None)
     assert result.participants["rank"].between(1, count + 1).all()
-    assert len(result.contrasts) == 50
+    assert len(result.contrasts) == 50 * (count >= 5)
     assert result.reference.can_be_shared == (count >= 5)
     tables = result.participants, result.regions, result.networks, result.hyperedges
     assert [table.p.notna().any() for table in tables] == [count >= 10] * 4
