@@ -98,7 +98,7 @@ def test_nobody_is_in_both_stages(make_run):
 
 @pytest.mark.parametrize("preset", PRESETS)
 def test_runs_without_hyperedges_are_refused(make_run, tmp_path, preset):
-    with pytest.raises(InputError, match=r"sub-0 .* give no hyperedges"):
+    with pytest.raises(InputError, match="sub-0 give no hyperedges"):
         train([replace(make_run(regions=10), measured=np.full(150, 0.4))] * 2, tmp_path, preset=preset)
 
 
