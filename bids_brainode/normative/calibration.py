@@ -29,6 +29,8 @@ NEW_SITE_VARIANCE = {
 OTHER_NEW_SITE_VARIANCE = 0.5
 # These decide a p nearly alone.
 RANKED = ("departure", "maximum")
+# Plain means of Fisher's z, whose sampling variance grows as the data shrink, also beyond what the controls can show.
+SAMPLED = ("connectivity", "networks")
 PRIOR_EXCESS, STEEPNESS = 0.7, 4.0
 # How far below the lowest rank a p may be extrapolated.
 LEAST_P_SHARE = 0.01
@@ -108,6 +110,7 @@ def adjust(calibration: Calibration, rules: Rules, person: Placement, findings: 
         return {name: fit.standardise(person, found[name], ranked=name in RANKED) for name, fit in fits.items()}
 
     adjusted = standardised(measures(findings))
+    adjusted |= {name: adjusted[name] / np.sqrt(person.shortfall) for name in SAMPLED if name in adjusted}
     adjusted |= standardised(_extremes(adjusted["regions"]) | {"maximum": adjusted["regions"]})
     channels = {name: channel for name, channel in rules.channels.items() if name in adjusted}
     adjusted |= {name: np.abs(adjusted[name]) for name, channel in channels.items() if channel.signed}

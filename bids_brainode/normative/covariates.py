@@ -5,7 +5,7 @@ import unicodedata
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -26,9 +26,12 @@ INTERCEPT = "(intercept)"
 AMOUNTS = ("(seconds kept)", "(share filled)", "(runs)")
 # Fixed, because the controls may not differ in their amount of data at all.
 AMOUNT_UNITS = np.array([0.4, 0.2, 0.7])
+MINUTES = "minutes kept"
 MOST_UNSHARED_LEVELS = 10
 # Far beyond the controls is further than this share of their range, and than this share of its nearer end.
 FAR_WIDTHS, FAR_SHARE = 0.35, 0.2
+# However few the controls, so is an age beyond this multiple of the oldest's.
+FAR_AGE = 1.5
 LEAST_MOTION = 0.02
 SEXES = {"male": "m", "man": "m", "boy": "m", "female": "f", "woman": "f", "girl": "f"}
 
@@ -90,11 +93,14 @@ class Placement:
         Their site, or ways of scanning, that too few controls had to say what it does.
     fitted
         They are among the controls that the regressions were fitted on.
+    shortfall
+        How many times too little data they have to be like the control with the least. It is 1 if they have enough.
     """
 
     row: Floats
     unknown: Sequence[str] = ()
     fitted: bool = False
+    shortfall: float = 1.0
 
 
 @dataclass(frozen=True)
@@ -113,6 +119,8 @@ class Coding:
         False in format 1, whose levels are in lower case, with `1.10` as `1.1`.
     absorbed
         Levels of the acquisition that came with an added site, whose own column stands for them.
+    amount_ranges
+        The controls' lowest and highest of each of `named_amounts`. Format 1 has none, nor any true range in `numbers`.
     """
 
     usual_amount: Sequence[float]
@@ -121,6 +129,7 @@ class Coding:
     rare: Mapping[str, Sequence[str]]
     spelled: bool = True
     absorbed: Sequence[str] = ()
+    amount_ranges: Mapping[str, Sequence[float]] = field(default_factory=dict)
 
     @property
     def categories(self) -> list[str]:
@@ -167,7 +176,8 @@ class Coding:
                         f"{person.name} has {name} {value!r}, but the reference knows only {listed}. {remedy}"
                     )
                 unknown += [f"the site {value}" if name == SITE else value] * (name in LIKE_SITE)
-        return Placement(np.array(row), unknown, fitted)
+        enough = (1 - FAR_SHARE) * min(self.amount_ranges.get(MINUTES, [0]))
+        return Placement(np.array(row), unknown, fitted, max(1, enough / named_amounts(amount)[MINUTES]))
 
     def beyond_range(self, person: Person, controls: int) -> dict[str, bool]:
         """The covariates in which a person lies outside the controls' range, and whether far outside."""
@@ -178,7 +188,7 @@ class Coding:
             # A few controls seldom span their population, so their range is trusted further.
             allowed = max((scale.high - scale.low) * (FAR_WIDTHS + (10 / controls) ** 2), FAR_SHARE * abs(nearest))
             if value != nearest:
-                beyond[name] = bool(abs(value - nearest) > allowed)
+                beyond[name] = bool(abs(value - nearest) > allowed or (name == "age" and value > FAR_AGE * nearest > 0))
         return beyond
 
     def range_of(self, name: str) -> tuple[float, float]:
@@ -186,6 +196,14 @@ class Coding:
         bounds = np.array([self.numbers[name].low, self.numbers[name].high])
         low, high = np.exp(bounds) - LEAST_MOTION if name == MOTION else bounds
         return float(low), float(high)
+
+    def range_in_words(self, name: str) -> str:
+        low, high = self.range_of(name)
+        return f"the controls' range of {low:.3g} to {high:.3g}" if self.spelled else "5 SD of the controls' mean"
+
+
+def named_amounts(amount: Amount) -> dict[str, float]:
+    return {MINUTES: amount.seconds_kept / 60, "share filled": amount.share_filled}
 
 
 def amount_terms(amount: Amount) -> Floats:

@@ -1,4 +1,4 @@
-"""The saved reference: everything needed to score a new person, and nothing of any one control."""
+"""The saved reference: everything needed to score a new person, without any control's series, connectome or label."""
 
 import hashlib
 import json

@@ -27,7 +27,17 @@ from bids_brainode.normative.calibration import (
     rank_in,
     z_score,
 )
-from bids_brainode.normative.covariates import ACQUISITION, SITE, Person, amount_terms, fit_coding, level_of, levels_of
+from bids_brainode.normative.covariates import (
+    ACQUISITION,
+    SITE,
+    Person,
+    Placement,
+    amount_terms,
+    fit_coding,
+    level_of,
+    levels_of,
+    named_amounts,
+)
 from bids_brainode.normative.reference import NO_MEMBERS, Fold, Members, Reference, checksums, is_among
 
 FEWEST_CONTROLS = 3
@@ -35,12 +45,19 @@ FEWEST_CONTROLS = 3
 MOST_KEPT_BYTES = 250_000_000
 # A wide hyperedge names many regions, so it is listed only from this many SDs.
 LEAST_WIDE_SCORE = 1.0
+# Lacking more than this share of the regions earns a note.
+MOST_LACKED = 0.1
 REGION_VALUES = ["score", "z", "p", "p_fwe", "connectivity_z"]
 NETWORK_COLUMNS = ["network", "other_network", "observed", "expected", "sd", "z", "p", "p_fwe"]
 HYPEREDGE_COLUMNS = ["run", "onset", "duration", "regions", "score", "direction", "p", "scale"]
 OLD_REFERENCE = (
     "The reference comes from version 0.1, and sees only anomalies of a few regions. Fit it again, by running the "
     "group level on its controls without --reference, to find those of a network, a hemisphere or the whole brain."
+)
+NO_SITE = "The reference records no site, so its p-values hold only for the scanner that it came from."
+SEEN_BEFORE = (
+    "The reference knows its controls by their data alone. One of them who was scanned or preprocessed again passes "
+    "for a stranger, and looks too normal."
 )
 
 
@@ -117,7 +134,8 @@ def fit_reference(
             kept[number] = recording
         return recording
 
-    sums = [checksums(read(number)) for number in progress(range(len(controls)), "Reading controls")]
+    numbers = progress(range(len(controls)), "Reading controls")
+    sums = [_checksums(controls[number], network, read(number)) for number in numbers]
     order = np.argsort([each.sum() for each in sums], kind="stable").tolist()
     statistics, examined = summarise_controls(lambda: map(read, order)), []
     for number in progress(order, "Scoring each control against the others"):
@@ -125,8 +143,11 @@ def fit_reference(
         examined.append(Examined(controls[number], detect(recording, network, statistics.without(recording)), True))
     totals = np.array([each.sum(0) for each in sums])
     members = Members(np.unique(totals, axis=0), totals[:0], np.unique(np.concatenate(sums), axis=0))
+    amounts = [each.findings.amount for each in examined]
     coding = replace(
-        coding, usual_amount=np.mean([amount_terms(each.findings.amount) for each in examined], 0).tolist()
+        coding,
+        usual_amount=np.mean([amount_terms(amount) for amount in amounts], 0).tolist(),
+        amount_ranges=pd.DataFrame(map(named_amounts, amounts)).agg(["min", "max"]).to_dict("list"),
     )
     reference = Reference(atlas, dict(preprocessing or {}), coding, RULES, [Fold(network, statistics, {})], {}, members)
     return Fit(_calibrated(reference, examined), examined)
@@ -162,7 +183,7 @@ def add_sites(reference: Reference, controls: Sequence[Person]) -> Reference:
         people = [coding.place(each.person, each.findings.amount, fitted=True) for each in local]
         found, sums = (
             [each.findings for each in local],
-            [checksums(_recording(reference, each.person)) for each in local],
+            [_checksums(each.person, reference.folds[0].network, _recording(reference, each.person)) for each in local],
         )
         members = Members(
             reference.members.controls,
@@ -177,17 +198,25 @@ def add_sites(reference: Reference, controls: Sequence[Person]) -> Reference:
 def score_person(reference: Reference, person: Person) -> PersonScores:
     """Score a person's pooled runs. Call `check_compatible` first."""
     scores = calibrate(reference, examine(reference, person))
-    return replace(scores, notes=[*scores.notes, *reference_notes(reference)])
+    return replace(scores, notes=[*scores.notes, *reference_notes(reference, saved=True)])
 
 
 def examine(reference: Reference, person: Person) -> Examined:
     """Run the detector. A control is known by their data, and is taken out of the controls' statistics first."""
     recording, fold, members = _recording(reference, person), reference.fold_for(person.name), reference.members
-    sums = checksums(recording)
+    sums = _checksums(person, fold.network, recording)
     is_control, is_local = (is_among(known, sums.sum(0)) for known in (members.controls, members.local))
     findings = detect(recording, fold.network, fold.controls.without(recording) if is_control else fold.controls)
     fitted = is_control or is_local
     return Examined(person, findings, fitted, not fitted and any(is_among(members.runs, run) for run in sums))
+
+
+def _checksums(person: Person, network: HyperBrain, pooled: Recording) -> Floats:
+    """Of each run as if it were alone, because pooling drops the regions that another run lacks."""
+    if pooled.amount.runs == 1:
+        return checksums(pooled)
+    alone = (pool_runs(person.name, [run], network.design.windows.step) for run in person.load_runs())
+    return np.concatenate([checksums(run) for run in alone])
 
 
 def _recording(reference: Reference, person: Person) -> Recording:
@@ -221,7 +250,14 @@ def calibrate(reference: Reference, examined: Examined) -> PersonScores:
     if "networks" in calibration:
         expected, sd = FISHER_UNIT * np.array(calibration["networks"].predict(placed, findings.networks / FISHER_UNIT))
         p, p_best = (p_in(null, np.abs(adjusted["networks"])) for null in ("networks", "best_network"))
-        values = [findings.networks, expected, sd, signed_z("networks"), p, np.maximum(p, p_best)]
+        values = [
+            findings.networks,
+            expected,
+            sd * np.sqrt(placed.shortfall),
+            signed_z("networks"),
+            p,
+            np.maximum(p, p_best),
+        ]
         columns = [*zip(*network_pairs(reference.atlas), strict=True), *values]
         networks = pd.DataFrame(dict(zip(NETWORK_COLUMNS, columns, strict=True))).dropna(subset="observed")
 
@@ -246,7 +282,7 @@ def calibrate(reference: Reference, examined: Examined) -> PersonScores:
         regions=regions,
         networks=networks,
         hyperedges=hyperedges,
-        notes=list(_person_notes(reference, examined, beyond, placed.unknown)),
+        notes=list(_person_notes(reference, examined, beyond, placed)),
     )
 
 
@@ -256,7 +292,7 @@ def _best_of_each_scale(scored: Sequence[tuple[Hyperedge, float]]) -> list[tuple
 
 
 def _person_notes(
-    reference: Reference, examined: Examined, beyond: Mapping[str, bool], unknown: Sequence[str]
+    reference: Reference, examined: Examined, beyond: Mapping[str, bool], placed: Placement
 ) -> Iterator[str]:
     person = examined.person
     if examined.leaks:
@@ -265,24 +301,42 @@ def _person_notes(
             "z or p. Score all of that control's runs together, or only runs that the reference has not seen."
         )
     for name, is_far in beyond.items():
-        low, high = reference.coding.range_of(name)
         yield (
-            f"Their {name} is {person.covariates[name]:.3g}, {'far ' * is_far}outside the controls' range of "
-            f"{low:.3g} to {high:.3g}. It is treated as the nearer end{', and no p is given' * is_far}."
+            f"Their {name} is {person.covariates[name]:.3g}, {'far ' * is_far}outside "
+            f"{reference.coding.range_in_words(name)}. It is treated as the nearer end{', and no p is given' * is_far}."
         )
-    if unknown:
+    if unknown := placed.unknown:
         yield (
             f"The reference has under {FEWEST_IN_MEAN} controls with {' or '.join(unknown)}, so the "
             "null is wider, and less will be found."
         )
+    if placed.shortfall > 1:
+        yield (
+            "They have much less data than any control. The null of their mean connectivity is widened for that, "
+            "and their other p-values are less sure."
+        )
+    known = reference.fold_for(person.name).controls.known
+    if (lacked := np.isnan(examined.findings.regions[known])).mean() > MOST_LACKED:
+        yield (
+            f"They lack {lacked.sum()} of the controls' {known.sum()} regions. Nothing can be found in those, and the "
+            "rest are predicted less well, which can look unusual."
+        )
 
 
-def reference_notes(reference: Reference) -> list[str]:
-    """What holds for everyone who is scored against this reference."""
-    count, rules = reference.controls, reference.rules
-    if count < rules.fewest_for_p:
-        note = f"P-values need {rules.fewest_for_p} controls, and there are {count}. Read z as a rough guide."
-    else:
-        lowest = "is extrapolated from the highest of them" if rules.smooth_tail else "cannot occur"
-        note = f"The null holds {count} held-out controls, so a person's p or p_fwe under 1/{count + 1} {lowest}."
-    return [note] if rules.lists_wide else [note, OLD_REFERENCE]
+def reference_notes(reference: Reference, *, saved: bool) -> list[str]:
+    """What holds for everyone who is scored against this reference, which is `saved` or was fitted in their study."""
+    count, rules, notes = reference.controls, reference.rules, reference_cautions(reference, saved=saved)
+    lowest = "is extrapolated from the highest of them" if rules.smooth_tail else "cannot occur"
+    floor = f"The null holds {count} held-out controls, so a person's p or p_fwe under 1/{count + 1} {lowest}."
+    return [*[floor] * (count >= rules.fewest_for_p), *[SEEN_BEFORE] * (saved and len(reference.folds) == 1), *notes]
+
+
+def reference_cautions(reference: Reference, *, saved: bool) -> list[str]:
+    """Those of its notes that must stand beside each person's scores."""
+    count, fewest = reference.controls, reference.rules.fewest_for_p
+    cautions = {
+        f"P-values need {fewest} controls, and there are {count}. Read z as a rough guide.": count < fewest,
+        NO_SITE: saved and SITE not in reference.covariates,
+        OLD_REFERENCE: not reference.rules.lists_wide,
+    }
+    return [caution for caution, holds in cautions.items() if holds]

@@ -17,7 +17,7 @@ from bids_brainode.hyperbrain.model import HyperBrain
 from bids_brainode.hyperbrain.recording import Amount, pool_runs
 from bids_brainode.messages import progress
 from bids_brainode.normative.contrasts import CONTRAST_COLUMNS, contrast_groups
-from bids_brainode.normative.covariates import ACQUISITION, AMOUNTS, MOTION, SITE, Person, level_of
+from bids_brainode.normative.covariates import ACQUISITION, AMOUNTS, MOTION, SITE, Person, level_of, named_amounts
 from bids_brainode.normative.reference import Reference, check_compatible
 from bids_brainode.normative.scoring import (
     FEWEST_CONTROLS,
@@ -29,6 +29,7 @@ from bids_brainode.normative.scoring import (
     calibrate,
     examine,
     fit_reference,
+    reference_cautions,
     reference_notes,
 )
 from bids_brainode.stats.design import TINY, residualise
@@ -42,7 +43,10 @@ FEW_LOCAL_CONTROLS = 10
 
 @dataclass(frozen=True)
 class StudyResult:
-    """The group level's tables, whose columns docs/outputs.md lists. `reference` is None under 3 controls."""
+    """The group level's tables, whose columns docs/outputs.md lists.
+
+    `reference` is None under 3 controls. So it is for borrowed ones, who may be the very people it would score.
+    """
 
     participants: pd.DataFrame
     regions: pd.DataFrame
@@ -96,17 +100,18 @@ def analyse_study(
         reference = fit.reference
 
     held_out = {each.person.name: each for each in fit.controls} if fit else {}
-    amounts, scores = [], []
+    amounts, scores, remarks = [], [], []
     for person in progress(people, "Scoring people"):
         is_control = person.name in held_out
         against = fit.without(person.name) if fit and borrowed and is_control else reference
         examined = held_out[person.name] if is_control and not borrowed else examine(against, person)
         amounts.append(examined.findings.amount)
         scores.append(calibrate(against, examined))
+        remarks.append([remark, *scores[-1].notes, *reference_cautions(against, saved=given is not None)])
 
     participants = _participants(people, control_label, amounts)
     participants[PERSON_VALUES] = [[getattr(each, name) for name in PERSON_VALUES] for each in scores]
-    participants["notes"] = [" ".join([remark, *each.notes]).strip() or np.nan for each in scores]
+    participants["notes"] = [" ".join(own).strip() or np.nan for own in remarks]
     regions, networks, hyperedges = (_stacked(people, scores, name) for name in ("regions", "networks", "hyperedges"))
     raw, z = (regions[name].to_numpy().reshape(len(people), -1) for name in ("score", "z"))
     rows = np.array([reference.coding.place(*each, clip=False).row for each in zip(people, amounts, strict=True)])
@@ -118,8 +123,8 @@ def analyse_study(
     notes = [*filter(None, [remark]), *_study_notes(reference, people, participants, given), *refusals]
     if control_label is None and given is None:
         notes.insert(0, "The study has no control group, so everyone is scored against the rest.")
-    ranges = _covariates(reference, people)
-    return StudyResult(participants, regions, networks, hyperedges, ranges, contrasts, explained, notes, reference)
+    ranges, kept = _covariates(reference, people, amounts), None if fit and borrowed else reference
+    return StudyResult(participants, regions, networks, hyperedges, ranges, contrasts, explained, notes, kept)
 
 
 def _find_controls(people: Sequence[Person], label: str | None, *, required: bool) -> list[Person]:
@@ -166,17 +171,25 @@ def _stacked(people: Sequence[Person], scores: Sequence[PersonScores], name: str
     return pd.concat(tables, names=["participant_id", None]).reset_index(level=0).reset_index(drop=True)
 
 
-def _covariates(reference: Reference, people: Sequence[Person]) -> pd.DataFrame:
-    """Each person's continuous covariates, beside the controls' range."""
+def _covariates(reference: Reference, people: Sequence[Person], amounts: Sequence[Amount]) -> pd.DataFrame:
+    """Each person's continuous covariates and amount of data, beside the range of the controls that they met."""
     coding = reference.coding
-    rows = [(one.name, name, one.covariates[name], *coding.range_of(name)) for one in people for name in coding.numbers]
+    ranges = {**{name: coding.range_of(name) for name in coding.numbers if coding.spelled}, **coding.amount_ranges}
+    rows = [
+        (person.name, name, value, *ranges.get(name, (np.nan, np.nan)))
+        for person, amount in zip(people, amounts, strict=True)
+        for name, value in [
+            *((name, person.covariates[name]) for name in coding.numbers),
+            *named_amounts(amount).items(),
+        ]
+    ]
     return pd.DataFrame(rows, columns=COVARIATE_COLUMNS)
 
 
 def _study_notes(
     reference: Reference, people: Sequence[Person], participants: pd.DataFrame, given: Reference | None
 ) -> Iterator[str]:
-    yield from reference_notes(reference)
+    yield from reference_notes(reference, saved=given is not None)
     local = participants.groupby("site").control.sum()
     if SITE not in reference.covariates:
         if len(local) > 1:
@@ -187,8 +200,6 @@ def _study_notes(
         local = local.drop([site for site in local.index if given.coding.find(SITE, site) is not None])
         if len(added := local[local.index.isin(reference.sites)]):
             yield f"Local controls recalibrated it for these new sites: {_with_counts(added)}."
-        if SITE not in given.covariates:
-            yield "The reference records no site, so its p-values hold only for the scanner that it came from."
         if len(p := participants.p[participants.control].dropna()):
             yield f"{(p < 0.05).sum()} of this study's {len(p)} controls have p < 0.05, where 5 % are expected."
     if len(scarce := local[(local < FEW_LOCAL_CONTROLS) & ((local > 0) | ~local.index.isin(reference.sites))]):
@@ -200,10 +211,9 @@ def _study_notes(
     for name in reference.coding.numbers:
         if outside := {who: own[name] for who, own in beyond.items() if name in own}:
             far = ", ".join(who for who, is_far in outside.items() if is_far)
-            low, high = reference.coding.range_of(name)
             yield (
-                f"For {len(outside)} of these people, {name} is outside the controls' range of {low:.3g} to "
-                f"{high:.3g}, and is treated as the nearer end." + f" Too far outside for a p: {far}." * bool(far)
+                f"For {len(outside)} of these people, {name} is outside {reference.coding.range_in_words(name)}, "
+                "and is treated as the nearer end." + f" Too far outside for a p: {far}." * bool(far)
             )
     if unknown := sum(~np.all([fold.controls.known for fold in reference.folds], axis=0)):
         yield f"Too few controls cover {unknown} of the regions, so they are n/a in some people or all."

@@ -165,15 +165,7 @@ def hyperedges(case: Case) -> Panel:
 
 
 def covariates(case: Case) -> Panel:
-    people, person = case.analysis.scored, case.person
-    amounts = [
-        {"covariate": label, "own": person[name], "controls_lowest": own.min(), "controls_highest": own.max()}
-        for label, name in {"minutes kept": "minutes_kept", "share filled": "share_filled"}.items()
-        for own in [people[name][people["control"]]]
-    ]
-    table = pd.DataFrame(
-        [*case.covariates.drop(columns="participant_id").rename(columns={"value": "own"}).to_dict("records"), *amounts]
-    )
+    table = case.covariates.drop(columns="participant_id").rename(columns={"value": "own"})
     rounded = table.round(4)
     outside = (rounded["own"] < rounded["controls_lowest"]) | (rounded["own"] > rounded["controls_highest"])
     adjusted = ", ".join(case.analysis.summary.covariates)

@@ -292,6 +292,6 @@ def _used(settings: Settings, analyses: Sequence[Analysis]) -> dict[str, str]:
     table = find_participants_file(settings)
     used = {table.as_uri(): checksum(table)} if table else {}
     for analysis in analyses:
-        records = [run.file("record") for run in analysis.runs]
+        records = [run.file("record") for run in (*analysis.runs, *(analysis.lender or analysis).runs)]
         used |= analysis.reference_source | {own_uri(path): checksum(settings.output_dir / path) for path in records}
     return used

@@ -87,6 +87,21 @@ def test_part_of_a_controls_data_gets_no_flattering_score(study, people):
     assert "overlap" in scores.notes[0]
 
 
+def test_a_controls_run_is_known_although_their_other_run_lacks_a_region(make, people):
+    runs = [make.run(np.random.default_rng(seed), missing=missing) for seed, missing in enumerate([[], [7]])]
+    control = replace(people[0], load_runs=lambda: runs)
+    reference = make.analyse([control, *people[1:4]]).reference
+    for run in runs:
+        assert np.isnan(score_person(reference, replace(control, load_runs=lambda run=run: [run])).z)
+
+
+def test_a_reference_without_sites_says_so_beside_each_person(make, people):
+    *controls, lone = (replace(person, covariates={}) for person in people[1:6])
+    reference = make.analyse(controls).reference
+    assert "records no site" in make.analyse([lone], reference=reference).participants.notes[0]
+    assert all(words in " ".join(score_person(reference, lone).notes) for words in ("records no site", "scanned or"))
+
+
 def test_under_five_controls_nothing_is_saved(make, people, tmp_path):
     with pytest.raises(InputError, match="under 5 controls"):
         save_reference(make.analyse(people[:4]).reference, tmp_path)
@@ -123,5 +138,7 @@ def test_a_reference_of_format_1_still_gives_the_scores_that_it_gave(tmp_path):
     assert [scores.z, *scores.regions.z] == pytest.approx(expected["z"], abs=0.02)
     assert list(scores.hyperedges.regions[0]) == expected["hyperedge"]
     assert "Fit it again" in scores.notes[-1]
+    old = score_person(load_reference(folder), replace(person, covariates={"site": "A", "age": 300.0}))
+    assert "far outside 5 SD" in old.notes[0], "it stored no range, so none is quoted"
     save_reference(load_reference(folder), tmp_path)
     assert score_person(load_reference(tmp_path), person).regions.equals(scores.regions)

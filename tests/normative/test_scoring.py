@@ -3,6 +3,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from bids_brainode.normative.covariates import fit_coding
 from bids_brainode.normative.scoring import score_person
 
 
@@ -76,6 +77,24 @@ def test_a_trend_is_not_extended_beyond_the_controls(study, make):
     assert "outside the controls' range" in beyond.notes[0]
     assert "age is 95, far outside" in far.notes[0]
     assert np.isnan([far.p, *far.regions.p, *far.regions.p_fwe, *far.networks.p, *far.hyperedges.p]).all()
+
+
+def test_a_great_age_is_far_however_few_the_controls(people):
+    coding = fit_coding([replace(people[0], covariates={"age": age}) for age in np.linspace(8, 56, 10)])
+    found = [coding.beyond_range(replace(people[0], covariates={"age": age}), 10) for age in (70.0, 85.0)]
+    assert found == [{"age": False}, {"age": True}]
+
+
+def test_far_less_data_than_any_control_has_is_no_finding_in_the_networks(make):
+    reference = make.analyse([make.person(number, seconds=900) for number in range(14)]).reference
+    scores = [score_person(reference, make.person(number, seconds=240)) for number in range(100, 120)]
+    assert np.mean([(each.networks.p_fwe < 0.05).any() for each in scores]) < 0.22
+    assert 0.7 < np.std([each.networks.z for each in scores]) < 1.2
+    assert all("much less data" in " ".join(each.notes) for each in scores)
+
+
+def test_lacking_many_regions_is_noted(score):
+    assert "lack 10 of the controls' 50 regions" in " ".join(score(207, missing=list(range(10))).notes)
 
 
 def test_a_lone_person_from_a_new_site_meets_a_wider_null(score):

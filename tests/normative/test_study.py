@@ -82,6 +82,15 @@ def test_a_session_without_controls_borrows_them_and_leaves_each_person_out(make
     np.testing.assert_allclose(again, make.analyse(before).regions.score[50:100], atol=1e-4)
 
 
+def test_borrowed_controls_give_their_range_and_no_reference_and_a_missing_p_is_explained(make, people):
+    before = people[:10]
+    result = make.analyse([replace(make.person(300, "patient"), name=before[1].name)], borrowed=before)
+    assert result.reference is None
+    assert result.participants.p.isna().all() and "there are 9" in result.participants.notes[0]
+    minutes = result.covariates.set_index("covariate").loc["minutes kept"]
+    assert [minutes.controls_lowest, minutes.controls_highest] == pytest.approx([400 / 60, 800 / 60])
+
+
 def test_two_controls_score_nobody(make, people):
     result = make.analyse([*people[:2], people[40]])
     assert result.reference is None
