@@ -60,7 +60,7 @@ def test_p_values_take_ten_controls_and_contrasts_do_not(make, people, count):
     result = make.analyse(plain)
     assert result.participants[["z", "rank"]].notna().all(axis=None)
     assert result.participants["rank"].between(1, count + 1).all()
-    assert len(result.contrasts) == 50
+    assert len(result.contrasts) == 50 * (count >= 5)
     assert result.reference.can_be_shared == (count >= 5)
     tables = result.participants, result.regions, result.networks, result.hyperedges
     assert [table.p.notna().any() for table in tables] == [count >= 10] * 4
