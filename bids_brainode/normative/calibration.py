@@ -34,6 +34,8 @@ SAMPLED = ("connectivity", "networks")
 PRIOR_EXCESS, STEEPNESS = 0.7, 4.0
 # How far below the lowest rank a p may be extrapolated.
 LEAST_P_SHARE = 0.01
+# The share of the controls who may enter the null with the damped scores of an unknown site.
+MOST_DAMPED = 0.25
 MOST_NULL_VALUES = 100_000
 # A control who is scored again meets their own value in the null, to within rounding.
 TIE = 1e-4
@@ -159,6 +161,9 @@ def calibrate_site(old: Calibration, people: Sequence[Placement], controls: Sequ
 def pool_nulls(
     calibration: Calibration, rules: Rules, people: Sequence[Placement], controls: Sequence[Findings]
 ) -> Nulls:
+    # Many damped scores would make the null too narrow for the people of the other sites.
+    if MOST_DAMPED < np.mean([bool(person.unknown) for person in people]) < 1:
+        people = [replace(person, unknown=()) for person in people]
     pooled: dict[str, list[Floats]] = {}
     for person, findings in zip(people, controls, strict=True):
         adjusted = adjust(calibration, rules, person, findings)

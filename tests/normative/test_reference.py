@@ -112,6 +112,15 @@ def test_a_site_with_under_five_controls_has_no_mean_of_its_own(make, people):
     assert result.reference.sites == ("A", "B")
 
 
+def test_many_tiny_sites_do_not_narrow_the_null_of_a_larger_one(make):
+    mixed, together = (
+        make.analyse([make.person(number, site=site) for number, site in enumerate(sites)]).reference.nulls
+        for sites in ("AAAAABBBBCCCC", "A" * 13)
+    )
+    for name in ("regions", "networks"):
+        assert mixed[name].std() == pytest.approx(together[name].std(), rel=0.06)
+
+
 def test_local_controls_absorb_what_is_peculiar_to_a_new_site(study, make, people):
     # This scanner loses one region's signal in everyone.
     local = [
