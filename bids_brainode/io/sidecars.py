@@ -26,7 +26,7 @@ DESCRIPTIONS = {
     "pooled_regions": "Each region against the reference's controls, with the person's runs pooled.",
     "participants": "Each person against the controls, with their runs pooled.",
     "networks": "Each person's mean connectivity within and between networks, against the controls'.",
-    "covariates": "Each person's continuous covariates, beside the controls' range.",
+    "covariates": "Each person's continuous covariates and amount of data, beside the controls' range.",
     "contrasts": (
         "Each group's region scores against the controls', with the covariates, within site and acquisition."
     ),
