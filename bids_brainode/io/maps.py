@@ -1,0 +1,89 @@
+"""Atlases of overlapping, weighted maps, such as DiFuMo. They are kept sparse: dense, they can take gigabytes."""
+
+from dataclasses import dataclass
+from itertools import product
+from pathlib import Path
+
+import nibabel as nib
+import numpy as np
+from nibabel.affines import apply_affine
+from scipy.sparse import csr_array, vstack
+
+from bids_brainode.arrays import Floats
+from bids_brainode.errors import InputError
+from bids_brainode.io.files import reading
+from bids_brainode.limits import check_limit
+
+Shape = tuple[int, int, int]
+
+
+@dataclass(frozen=True)
+class Maps:
+    """(maps, voxels) weights on a grid. Voxels are numbered in the file's own (Fortran) order."""
+
+    weights: csr_array
+    shape: Shape
+    affine: Floats
+
+    def centres(self) -> Floats:
+        """Each map's centre of mass in mm; NaN for an empty one."""
+        with np.errstate(invalid="ignore"):
+            return apply_affine(self.affine, abs(self.weights) @ _voxels(self.shape) / self._mass()[:, None])
+
+    def share_within(self, shape: Shape, affine: Floats) -> Floats:
+        """The share of each map's weight that lies within another grid."""
+        there = apply_affine(np.linalg.inv(affine) @ self.affine, _voxels(self.shape)).round()
+        return abs(self.weights) @ ((there >= 0) & (there < shape)).all(1) / self._mass().clip(1e-30)
+
+    def on_grid(self, shape: Shape, affine: Floats) -> csr_array:
+        """The weights on another grid, by linear interpolation as in nilearn's masker, for all maps at once."""
+        if shape == self.shape and np.allclose(affine, self.affine):
+            return self.weights
+        here = apply_affine(np.linalg.inv(self.affine) @ affine, _voxels(shape)).round(9)
+        targets = np.flatnonzero(((here >= 0) & (here <= np.subtract(self.shape, 1))).all(1))
+        below, beyond = np.divmod(here[targets], 1)
+        moved = csr_array((self.weights.shape[0], len(here)))
+        for corner in product((0, 1), repeat=3):
+            sources = np.ravel_multi_index(tuple((below + corner).astype(int).T), self.shape, "clip", "F")
+            shares = np.where(corner, beyond, 1 - beyond).prod(1)
+            moved += self.weights @ csr_array((shares, (sources, targets)), (self.weights.shape[1], len(here)))
+        return moved
+
+    def _mass(self) -> Floats:
+        return abs(self.weights).sum(1)
+
+
+def holds_maps(path: Path) -> bool:
+    with reading(path):
+        shape = nib.load(path).shape
+    return len(shape) == 4 and shape[3] > 1
+
+
+def read_maps(path: Path) -> Maps:
+    """Read a 4D image one map at a time."""
+    with reading(path):
+        # Kept open, or each map of a compressed file would be inflated from the file's start.
+        image = nib.load(path, keep_file_open=True)
+        check_limit("voxels in a volume", int(np.prod(image.shape[:3], dtype=float)), path)
+        check_limit("regions", image.shape[3], path)
+        volumes = (np.asarray(image.dataobj[..., number], float) for number in range(image.shape[3]))
+        rows = [csr_array(np.nan_to_num(volume.reshape(1, -1, order="F"), posinf=0, neginf=0)) for volume in volumes]
+    weights = vstack(rows, format="csr")
+    if (weights.data % 1 == 0).all() and all(np.array_equal(row.indices, rows[0].indices) for row in rows):
+        raise InputError(
+            f"{path} has shape {image.shape}, with whole numbers in the same voxels of every volume, like a stack of "
+            "label images. Give one 3D image of labels, or a 4D image with a map for each region."
+        )
+    return Maps(weights, image.shape[:3], image.affine)
+
+
+def unmix(sums: Floats, weights: csr_array) -> Floats:
+    """The (volumes, maps) series that fit the image best, from its weighted `sums`. A map with no weight is NaN."""
+    overlap = (weights @ weights.T).toarray()
+    norms = np.sqrt(np.where(overlap.diagonal() > 0, overlap.diagonal(), np.inf))
+    series = sums / norms @ np.linalg.pinv(overlap / np.outer(norms, norms), 1e-12, hermitian=True) / norms
+    return np.where(np.isfinite(norms), series, np.nan)
+
+
+def _voxels(shape: Shape) -> Floats:
+    return np.indices(shape, float).reshape(3, -1, order="F").T

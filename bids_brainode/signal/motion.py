@@ -1,0 +1,140 @@
+"""Framewise displacement, with breathing taken out of the motion estimates.
+
+The chest moves the magnetic field, and so the image, at every breath. A fast TR samples that as head motion
+(Fair et al., 2020), and would have a still person's volumes censored.
+"""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+from scipy.ndimage import median_filter, uniform_filter1d
+from scipy.signal import butter, filtfilt, find_peaks, iirnotch, welch
+
+from bids_brainode.arrays import Floats
+from bids_brainode.signal.filtering import band_pass
+
+FilterType = Literal["auto", "lp", "notch", "none"]
+
+# fMRIPrep's, in mm.
+HEAD_RADIUS = 50.0
+# From here on, in seconds, ordinary breathing folds onto the frequencies of real motion.
+SLOW_TR = 1.5
+# In breaths a minute, from a calm adult's to an infant's.
+BREATHING_RATES = (9.0, 60.0)
+# Breaths a minute that are removed on either side of the peak: the rate wanders during a run.
+HALF_BAND = 6.0
+# A peak has this many times the median power. Five minutes of noise seldom reach it.
+PROMINENCE = 3.0
+# In mm. A rhythm that swings further than this to either side is the head itself.
+LARGEST_BREATH = 1.0
+SEGMENT_SECONDS = 30.0
+
+
+@dataclass(frozen=True)
+class MotionFilter:
+    """The filter that a run's motion estimates got, with its stop band in breaths a minute as the TR samples them."""
+
+    type: FilterType = "none"
+    band_stop_min: float | None = None
+    band_stop_max: float | None = None
+    breathing_rate: float | None = None
+
+
+def check_filter(kind: str, band_stop_min: float | None, band_stop_max: float | None) -> None:
+    """Refuse a stop band that the type of filter lacks, or would ignore."""
+    needs = {"auto": (False, False), "none": (False, False), "lp": (True, False), "notch": (True, True)}
+    if kind not in needs:
+        raise ValueError(f"The motion filter type is {kind!r}. Choose among {', '.join(needs)}.")
+    if (band_stop_min is not None, band_stop_max is not None) != needs[kind]:
+        raise ValueError(
+            f"The motion filter type is {kind}. notch takes --band-stop-min and --band-stop-max, lp takes "
+            "--band-stop-min alone, and auto and none take neither."
+        )
+    if band_stop_min is not None and not 1 <= band_stop_min < (np.inf if band_stop_max is None else band_stop_max):
+        raise ValueError("--band-stop-min is in breaths a minute, not Hz: 1 or more, and under --band-stop-max.")
+
+
+def framewise_displacement(
+    parameters: Floats,
+    tr: float,
+    head_radius: float = HEAD_RADIUS,
+    kind: FilterType = "auto",
+    band_stop_min: float | None = None,
+    band_stop_max: float | None = None,
+) -> tuple[Floats, MotionFilter]:
+    """Power's FD in mm, NaN for the first volume, and the filter that was applied.
+
+    `parameters` is (volumes, 6): three translations in mm, then three rotations in radians.
+    """
+    check_filter(kind, band_stop_min, band_stop_max)
+    position, applied = parameters * np.repeat([1, head_radius], 3), MotionFilter()
+    if band_stop_min is not None:
+        position, applied = _stop_band(position, tr, band_stop_min, band_stop_max)
+    steps = np.diff(position, axis=0)
+    if kind == "auto" and (rate := breathing_rate(steps, tr)):
+        band = max(rate - HALF_BAND, BREATHING_RATES[0]), min(rate + HALF_BAND, 30 / tr)
+        breaths = _rhythm(steps, tr, *band)
+        # A sine of amplitude a takes steps whose median size is a * sqrt(2) * sin(pi * frequency * tr).
+        if np.median(np.abs(breaths), 0).max() < LARGEST_BREATH * np.sqrt(2) * np.sin(np.pi * rate / 60 * tr):
+            steps, applied = steps - breaths, MotionFilter("auto", round(band[0], 1), round(band[1], 1), rate)
+    return np.append(np.nan, np.abs(steps).sum(1)), applied
+
+
+def breathing_rate(steps: Floats, tr: float) -> float | None:
+    """The peak in the spectrum of (volumes, 6) steps, in breaths a minute; None if there is none or the TR is slow."""
+    segment = round(SEGMENT_SECONDS / tr)
+    if tr >= SLOW_TR or len(steps) < 2 * segment:
+        return None
+    # Give every stretch of the run the same say, so that a restless minute cannot drown the breathing of the rest.
+    size = np.linalg.norm(steps, axis=1)
+    scale = np.maximum(size, 2 * median_filter(size, segment // 2, mode="mirror")).clip(1e-9)
+    hertz, power = welch(steps / scale[:, None], 1 / tr, nperseg=segment, nfft=8 * segment, detrend=False, axis=0)
+    # Welch halves the last bin, which would hide breathing at the Nyquist frequency.
+    rates, power = 60 * hertz[:-1], power[:-1].sum(1)
+    plausible = (rates >= BREATHING_RATES[0]) & (rates <= BREATHING_RATES[1])
+    # The slow end is the flank of real motion, so it cannot be a peak. The fast end can.
+    peaks, _ = find_peaks(np.append(power[plausible], 0), PROMINENCE * np.median(power[plausible]))
+    return round(float(rates[plausible][peaks[power[plausible][peaks].argmax()]]), 1) if len(peaks) else None
+
+
+def _rhythm(steps: Floats, tr: float, slowest: float, fastest: float) -> Floats:
+    """The part of the steps that lies in the band, with jolts clipped before filtering.
+
+    A plain notch would take part of each jolt for breathing: the jolt would shrink, and ring into its neighbours.
+    """
+    rhythm, limit = np.zeros_like(steps), np.zeros(6)
+    for _ in range(10):
+        rest = steps - rhythm
+        # About 2 SD of the still volumes, even if most of the run is restless.
+        # It falls gradually, or the first pass's errors would be clipped too, and stay.
+        limit = np.maximum(6 * np.quantile(np.abs(rest), 0.25, axis=0), 0.6 * limit)
+        rhythm = band_pass(rhythm + rest.clip(-limit, limit), tr, slowest / 60, fastest / 60 + 1e-9)
+    # Restlessness has power in the band too, so no breath may be far deeper than those of the stillest stretches.
+    unrest = uniform_filter1d(np.abs(steps - rhythm).sum(1), round(10 / tr))
+    deepest = 3 * rhythm[unrest <= np.quantile(unrest, 0.25)].std(0)
+    return rhythm.clip(-deepest, deepest)
+
+
+def _stop_band(position: Floats, tr: float, slowest: float, fastest: float | None) -> tuple[Floats, MotionFilter]:
+    """XCP-D's filters at its default order: a Butterworth low-pass, or with both edges a notch."""
+    rate, nyquist = 60 / tr, 30 / tr
+    if fastest is None:
+        if slowest >= nyquist:
+            raise ValueError(
+                f"A TR of {tr:g} s samples nothing faster than {nyquist:.3g} breaths a minute. "
+                "Lower --band-stop-min, or use the notch, which follows breathing to where it is aliased."
+            )
+        coefficients, applied = butter(2, slowest, fs=rate), MotionFilter("lp", slowest)
+    else:
+        # What is faster than the Nyquist frequency shows at its mirror image.
+        aliased = np.abs((np.linspace(slowest, fastest, 1001) + nyquist) % rate - nyquist)
+        low, high = round(float(aliased.min()), 2), round(float(aliased.max()), 2)
+        if low < 1:
+            raise ValueError(
+                f"At a TR of {tr:g} s, {slowest:g} to {fastest:g} breaths a minute look like the slowest real motion. "
+                "Narrow the stop band, or give --motion-filter-type none."
+            )
+        centre = (low + high) / 2
+        coefficients, applied = iirnotch(centre, centre / (high - low), fs=rate), MotionFilter("notch", low, high)
+    return filtfilt(*coefficients, position, axis=0, padtype="constant", padlen=len(position) - 1), applied

@@ -1,0 +1,77 @@
+import numpy as np
+import pytest
+
+from bids_brainode.signal.motion import framewise_displacement
+
+VOLUMES = 450
+
+
+def still(seed=0):
+    return (np.random.default_rng(seed).normal(size=(VOLUMES, 6)) * np.repeat([0.01, 0.0002], 3)).cumsum(0)
+
+
+def breathing(tr, rate=18.6, depth=0.35):
+    parameters = still()
+    parameters[:, 1] += depth * np.sin(2 * np.pi * rate / 60 * tr * np.arange(VOLUMES))
+    return parameters
+
+
+def test_rotations_count_as_arcs_on_the_head():
+    parameters = np.array([[0, 0, 0, 0, 0, 0], [0.1, -0.2, 0, 0.01, 0, -0.02]])
+    for radius, expected in ((50, 1.8), (35, 1.35)):
+        np.testing.assert_allclose(framewise_displacement(parameters, 2, radius)[0], [np.nan, expected])
+
+
+# The last two breathe faster than the Nyquist frequency, so the peak is their mirror image.
+@pytest.mark.parametrize(("tr", "rate", "seen"), [(0.8, 18.6, 18.6), (0.5, 12, 12), (1.4, 25, 17.9), (0.8, 42, 33)])
+def test_breathing_is_found_and_removed(tr, rate, seen):
+    displacement, applied = framewise_displacement(breathing(tr, rate), tr)
+    assert applied.breathing_rate == pytest.approx(seen, abs=0.5)
+    assert (framewise_displacement(breathing(tr, rate), tr, kind="none")[0] > 0.2).mean() > 0.4
+    assert (displacement > 0.2).mean() < 0.02
+
+
+@pytest.mark.parametrize("size", [0.6, 10])
+def test_jolts_keep_their_size_and_do_not_ring(size):
+    parameters, jolts = breathing(0.8), [100, 201, 302]
+    for volume in jolts:
+        parameters[volume:, 1] += size
+    displacement, _ = framewise_displacement(parameters, 0.8)
+    assert list(np.flatnonzero(displacement[5:-5] > 0.25) + 5) == jolts
+    np.testing.assert_allclose(displacement[jolts], size, atol=0.1)
+
+
+@pytest.mark.parametrize(
+    ("parameters", "tr"),
+    [(breathing(2), 2), (breathing(0.8, depth=2), 0.8), (breathing(0.8)[:20], 0.8), (still(), 0.8), (0 * still(), 0.8)],
+    ids=["slow TR", "nodding", "short", "no breathing", "no motion"],
+)
+def test_other_runs_are_left_alone(parameters, tr):
+    displacement, applied = framewise_displacement(parameters, tr)
+    assert applied.type == "none"
+    np.testing.assert_array_equal(displacement, framewise_displacement(parameters, tr, kind="none")[0])
+
+
+@pytest.mark.parametrize(
+    ("tr", "options", "band"),
+    [(0.8, ("lp", 6), (6, None)), (0.8, ("notch", 15, 22), (15, 22)), (2, ("notch", 16, 21), (9, 14))],
+)
+def test_a_given_stop_band_is_removed_where_the_tr_puts_it(tr, options, band):
+    displacement, applied = framewise_displacement(breathing(tr), tr, 50, *options)
+    assert (applied.band_stop_min, applied.band_stop_max) == band
+    assert (displacement > 0.2).mean() < 0.02
+
+
+@pytest.mark.parametrize(
+    ("tr", "options", "cause"),
+    [
+        (1, ("notch", 12), "notch takes"),
+        (1, ("auto", 12, 20), "take neither"),
+        (1, ("notch", 0.2, 0.4), "not Hz"),
+        (3, ("lp", 12), "nothing faster than 10"),
+        (3, ("notch", 15, 25), "slowest real motion"),
+    ],
+)
+def test_a_stop_band_that_cannot_work_is_refused(tr, options, cause):
+    with pytest.raises(ValueError, match=cause):
+        framewise_displacement(still(), tr, 50, *options)
