@@ -8,6 +8,7 @@ LIMITS = {
     "voxels in a volume": 100_000_000,
     "voxels in a BOLD volume": 25_000_000,
     "labelled voxels": 25_000_000,
+    "weights in maps": 250_000_000,
     "grayordinates": 2_000_000,
     "bytes before the data (vox_offset)": 64_000_000,
     "bytes in a table": 1_000_000_000,

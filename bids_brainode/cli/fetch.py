@@ -15,7 +15,8 @@ def build_parser() -> Parser:
         "names",
         nargs="*",
         metavar="NAME",
-        help="Schaefer100 to Schaefer1000, Craddock200 or Craddock400 (every Schaefer atlas)",
+        help="Schaefer100 to Schaefer1000, those with x17 for 17 networks, "
+        "Craddock200 or Craddock400 (every Schaefer atlas of 7 networks)",
     )
     parser.add_argument("--atlases", nargs="+", default=[], metavar="NAME", help="the same, as bids-brainode spells it")
     parser.add_argument(
@@ -36,9 +37,9 @@ def main(arguments: list[str] | None = None) -> int:
 
 
 def _fetch(options: argparse.Namespace) -> int:
-    from bids_brainode.io.atlas_cache import DOWNLOADABLE, default_cache, fetch, known_name
+    from bids_brainode.io.atlas_cache import DOWNLOADABLE, SCHAEFER, default_cache, fetch, known_name
 
-    requests = [*options.names, *options.atlases] or [name for name in DOWNLOADABLE if name.startswith("Schaefer")]
+    requests = [*options.names, *options.atlases] or [name for name in SCHAEFER if not name.endswith("x17")]
     if unknown := [request for request in requests if known_name(request) is None]:
         raise UsageError(f"There is no atlas {', '.join(unknown)}. Choose from {', '.join(DOWNLOADABLE)}.")
     for name in filter(None, map(known_name, requests)):

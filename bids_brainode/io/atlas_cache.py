@@ -13,7 +13,8 @@ from bids_brainode.errors import InputError, UsageError
 from bids_brainode.io.atlases import Atlas, default_atlas, read_atlas
 from bids_brainode.settings import DEFAULT_ATLAS, Settings
 
-DOWNLOADABLE = (*(f"Schaefer{parcels}" for parcels in range(100, 1001, 100)), "Craddock200", "Craddock400")
+SCHAEFER = tuple(f"Schaefer{parcels}{networks}" for networks in ("", "x17") for parcels in range(100, 1001, 100))
+DOWNLOADABLE = (*SCHAEFER, "Craddock200", "Craddock400")
 CACHE_VARIABLE = "BIDS_BRAINODE_ATLAS_CACHE"
 
 
@@ -44,7 +45,7 @@ def fetch(name: str, cache: Path, mirror: str | None = None) -> Path:
         # nilearn's own cache is not safe when array jobs fill it at once.
         with tempfile.TemporaryDirectory(prefix=".", dir=cache) as scratch:
             download = _download_schaefer if name.startswith("Schaefer") else _download_craddock
-            source, names = download(int(name[8:]), Path(scratch), mirror)
+            source, names = download(name[8:], Path(scratch), mirror)
             rows = [f"{value}\t{region}\n" for value, region in names.items()]
             write_text(cache / f"atlas-{name}_dseg.tsv", "".join(["index\tname\n", *rows]))
             write_bytes(image, source.read_bytes())
@@ -81,26 +82,29 @@ def _cached(name: str, cache: Path) -> Path:
     return cache / f"{template}atlas-{name}_dseg.nii.gz"
 
 
-def _download_schaefer(parcels: int, folder: Path, mirror: str | None) -> tuple[Path, dict[int, str]]:
+def _download_schaefer(size: str, folder: Path, mirror: str | None) -> tuple[Path, dict[int, str]]:
     """Image and names come from one release, because releases name a fifth of the parcels differently."""
     from nilearn.datasets import fetch_atlas_schaefer_2018
 
     base_url = mirror and mirror.rstrip("/") + "/"
-    atlas = fetch_atlas_schaefer_2018(parcels, resolution_mm=2, data_dir=folder, base_url=base_url, verbose=0)
+    parcels, _, networks = size.partition("x")
+    atlas = fetch_atlas_schaefer_2018(
+        int(parcels), int(networks or 7), resolution_mm=2, data_dir=folder, base_url=base_url, verbose=0
+    )
     nib.load(atlas.maps).get_fdata()  # a cut-off download must not reach the cache
     return Path(atlas.maps), {
         int(value): name for value, name in zip(atlas.lut["index"], atlas.lut["name"], strict=True) if value
     }
 
 
-def _download_craddock(parcels: int, folder: Path, mirror: str | None) -> tuple[Path, dict[int, str]]:
+def _download_craddock(parcels: str, folder: Path, mirror: str | None) -> tuple[Path, dict[int, str]]:
     """Of the two-level temporal-correlation clusterings, take the one with the nearest number of regions."""
     from nilearn.datasets import fetch_atlas_craddock_2012
 
     url = mirror and f"{mirror.rstrip('/')}/craddock_2011_parcellations.tar.gz"
     stack = nib.load(fetch_atlas_craddock_2012(folder, url, verbose=0, homogeneity="temporal", grp_mean=False).maps)
     levels = np.moveaxis(stack.get_fdata().round().astype(np.int16), 3, 0)
-    labels = min(levels, key=lambda level: abs(len(np.unique(level[level > 0])) - parcels))
+    labels = min(levels, key=lambda level: abs(len(np.unique(level[level > 0])) - int(parcels)))
     nib.Nifti1Image(labels, stack.affine).to_filename(folder / "level.nii.gz")
     return folder / "level.nii.gz", {
         int(value): f"Craddock{parcels}_{value:03d}" for value in np.unique(labels) if value

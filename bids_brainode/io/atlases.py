@@ -1,4 +1,4 @@
-"""Atlases: the default spheres, label images and CIFTI label files."""
+"""Atlases: spheres, label images, probabilistic maps and CIFTI label files."""
 
 from collections import Counter
 from collections.abc import Collection, Sequence
@@ -15,8 +15,17 @@ from bids_brainode.io.cifti import open_cifti
 from bids_brainode.io.entities import as_label, entities_of, template_of
 from bids_brainode.io.files import checksum, fingerprint, reading
 from bids_brainode.io.images import open_volume
-from bids_brainode.io.labels import find_labels, network_of, stem_without_extension
-from bids_brainode.io.places import Places, places_of, rows_for, side_at, unused_note
+from bids_brainode.io.labels import (
+    NAME_COLUMNS,
+    SPREADSHEETS,
+    TEXT_FORMATS,
+    find_labels,
+    network_of,
+    stem_without_extension,
+)
+from bids_brainode.io.maps import holds_maps, read_maps
+from bids_brainode.io.places import Places, checked_rows, places_of, rows_for, side_at, unused_note
+from bids_brainode.io.sheets import read_sheet
 from bids_brainode.limits import check_limit
 from bids_brainode.settings import DEFAULT_ATLAS
 
@@ -24,12 +33,15 @@ from bids_brainode.settings import DEFAULT_ATLAS
 INDIVIDUAL_SPACES = ("T1w", "T2w", "anat", "fsnative", "individual", "boldref")
 # A region with less than this share of itself on either side belongs to neither hemisphere.
 ONE_SIDED = 0.75
+# In mm: that of Power's spheres, and a bound that tells a radius from a typing error.
+DEFAULT_RADIUS, LARGEST_RADIUS = 5.0, 30.0
 
 
 @dataclass(frozen=True)
 class Atlas:
     """Regions with their label `values` in the image at `path`, or spheres of `radii` at `coordinates`.
 
+    With `is_maps`, the values count the image's volumes from 1.
     `space` is None for an adult MNI152 atlas of unstated variant. Coordinates are NaN where unknown.
     """
 
@@ -45,6 +57,7 @@ class Atlas:
     radii: tuple[float, ...] = ()
     hemispheres: tuple[str | None, ...] = ()
     notes: tuple[str, ...] = ()
+    is_maps: bool = False
 
     @property
     def is_cifti(self) -> bool:
@@ -88,7 +101,7 @@ def label_of(path: Path) -> str:
 
 
 def read_atlas(path: Path, in_use: Collection[str] = ()) -> Atlas:
-    """Read a label image or a dlabel file. A table beside it names the regions, joined by label value.
+    """Read a table of spheres, or an image of labels or maps. A table beside an image names the regions, by value.
 
     `in_use` are the checksums of the atlases of earlier results. If those only numbered these regions, so does this.
     """
@@ -96,10 +109,17 @@ def read_atlas(path: Path, in_use: Collection[str] = ()) -> Atlas:
     space, cohort = template_of(entities)
     if space in INDIVIDUAL_SPACES or (space is None and "sub" in entities):
         raise InputError(f"{path} is in one person's space. Give an atlas in a template space.")
-    if path.name.endswith(".dlabel.nii"):
+    radii, is_maps = tuple[float, ...](), False
+    if path.suffix.casefold() in (*TEXT_FORMATS, *SPREADSHEETS):
+        names, networks, places, radii = _read_spheres(path, label)
+    elif path.name.endswith(".dlabel.nii"):
         (names, places), networks, space = _read_dlabel(path, label), dict[int, str](), space or "fsLR"
     else:
-        names, networks, places = _read_volume(path, label, in_use)
+        is_maps = holds_maps(path)
+        centres, sides = _locate_maps(path) if is_maps else _locate(path)
+        names, networks, places = _read_volume(path, label, in_use, centres, sides)
+        if is_maps and len(names) != len(centres):
+            raise InputError(f"{path} has {len(centres)} maps, but the table beside it names {len(names)}.")
     if len(names) < 2 or not label:
         raise InputError(f"{path} needs a name with letters or digits, and at least 2 regions; it has {len(names)}.")
     return Atlas(
@@ -112,6 +132,8 @@ def read_atlas(path: Path, in_use: Collection[str] = ()) -> Atlas:
         cohort=cohort,
         path=path,
         values=tuple(names),
+        radii=radii,
+        is_maps=is_maps,
         hemispheres=places.hemispheres,
         notes=places.notes,
     )
@@ -143,9 +165,32 @@ def _checksum(path: Path, names: dict[int, str], networks: dict[int, str]) -> st
     return fingerprint([checksum(path), _unique(names), sorted(networks.items())])
 
 
-def _read_volume(path: Path, label: str, in_use: Collection[str]) -> tuple[dict[int, str], dict[int, str], Places]:
+def _read_spheres(path: Path, label: str) -> tuple[dict[int, str], dict[int, str], Places, tuple[float, ...]]:
+    """Names and networks by row number, the places, and the radii."""
+    sheet = read_sheet(path, ["x"])
+    check_limit("regions", len(sheet.rows), path)
+    radii = []
+    for line, row in sheet.rows.items():
+        radius = row.get("radius", str(DEFAULT_RADIUS)).replace(",", ".")
+        radii.append(float(radius) if radius.replace(".", "", 1).isdecimal() else 0)
+        if not (set("xyz") <= set(row) and 0 < radii[-1] <= LARGEST_RADIUS):
+            raise InputError(
+                f"{path}, line {line}: a sphere needs x, y and z in MNI millimetres. "
+                f"Its radius, if given, is in millimetres too, and at most {LARGEST_RADIUS:g}."
+            )
+    rows = dict(enumerate(checked_rows(list(sheet.rows.values()), path), 1))
+    names = {
+        number: " ".join(next((row[key] for key in NAME_COLUMNS if key in row), f"{label}_{number:03d}").split())
+        for number, row in rows.items()
+    }
+    networks = {number: network_of(row) for number, row in rows.items()}
+    return names, networks, places_of(list(names.values()), list(rows.values())), tuple(radii)
+
+
+def _read_volume(
+    path: Path, label: str, in_use: Collection[str], centres: dict[int, Floats], sides: dict[int, str | None]
+) -> tuple[dict[int, str], dict[int, str], Places]:
     """Names and the table's networks by rising label value, and the regions' places."""
-    centres, sides = _locate(path)
     numbered = {value: f"{label}_{value:03d}" for value in centres}
     stay_numbered = bool(in_use) and _checksum(path, numbered, {}) in in_use
     table = None if stay_numbered else find_labels(path, label, centres)
@@ -176,10 +221,18 @@ def _locate(path: Path) -> tuple[dict[int, Floats], dict[int, str | None]]:
     return centres, dict(zip(centres, _sides(region, np.sign(xs)), strict=True))
 
 
+def _locate_maps(path: Path) -> tuple[dict[int, Floats], dict[int, str | None]]:
+    maps = read_maps(path)
+    return dict(enumerate(maps.centres(), 1)), dict(enumerate(map(_side, maps.balance()), 1))
+
+
 def _sides(region: Integers, signs: Floats) -> list[str | None]:
     """`signs` is -1 for each element on the left, and 1 on the right."""
-    balance = np.bincount(region, signs) / np.bincount(region)
-    return [side_at(value) if abs(value) >= 2 * ONE_SIDED - 1 else None for value in balance]
+    return list(map(_side, np.bincount(region, signs) / np.bincount(region)))
+
+
+def _side(balance: float) -> str | None:
+    return side_at(balance) if abs(balance) >= 2 * ONE_SIDED - 1 else None
 
 
 def _read_dlabel(path: Path, label: str) -> tuple[dict[int, str], Places]:

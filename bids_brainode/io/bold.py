@@ -1,6 +1,6 @@
 """Streaming a BOLD image into region means, for any number of atlases in one pass."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
@@ -9,7 +9,6 @@ from typing import Any
 
 import nibabel as nib
 import numpy as np
-from isal import igzip
 from scipy.sparse import csr_array, vstack
 
 from bids_brainode.arrays import Floats, Mask
@@ -17,8 +16,9 @@ from bids_brainode.errors import InputError
 from bids_brainode.io.atlases import Atlas
 from bids_brainode.io.cifti import open_cifti
 from bids_brainode.io.files import reading
-from bids_brainode.io.images import open_image, open_volume
-from bids_brainode.io.membership import on_grayordinates, on_grid, pieces
+from bids_brainode.io.images import open_image, open_volume, scaled, stream_volumes
+from bids_brainode.io.maps import unmix
+from bids_brainode.io.membership import Membership, on_grayordinates, on_grid, pieces
 from bids_brainode.limits import check_limit
 
 SECONDS_PER_UNIT = {"sec": 1.0, "msec": 1e-3, "usec": 1e-6}
@@ -69,6 +69,7 @@ def region_means(
 ) -> list[RegionMeans]:
     """Average each region's voxels that lie in the mask, and are finite and not empty in the `kept` volumes.
 
+    Overlapping maps are instead fitted to those voxels together, by least squares.
     With `meanwhile`, a second thread reads the image while this one calls that.
     """
     read: Callable[[], tuple[Floats, Mask]]
@@ -83,18 +84,24 @@ def region_means(
         memberships = [on_grid(atlas, image.shape[:3], image.affine) for atlas in atlases]
         members = vstack([membership.members for membership in memberships], format="csr")
         add_up = partial(_sum_voxels, path, image.dataobj, members, brain, kept)
-        read = partial(_sum_usable, add_up, (members.sum(0) > 0) & brain)
+        read = partial(_sum_usable, add_up, (abs(members).sum(0) > 0) & brain)
     with ThreadPoolExecutor(1) as reader:
         if meanwhile:
             read = reader.submit(read).result
             meanwhile()
         with reading(path):
             sums, usable = read()
-    counts = members @ usable.astype(float)
-    means = sums / np.where(counts > 0, counts, np.nan)
-    coverage = counts / members.sum(1).clip(1) * np.concatenate([membership.in_view for membership in memberships])
     cuts = np.cumsum([len(atlas.names) for atlas in atlases])[:-1]
-    return [RegionMeans(*parts) for parts in zip(np.split(means, cuts, axis=1), np.split(coverage, cuts), strict=True)]
+    return [_means(*parts, usable) for parts in zip(atlases, memberships, np.split(sums, cuts, axis=1), strict=True)]
+
+
+def _means(atlas: Atlas, membership: Membership, sums: Floats, usable: Mask) -> RegionMeans:
+    weights = abs(membership.members)
+    counts = weights @ usable.astype(float)
+    coverage = counts / weights.sum(1).clip(1e-30) * membership.in_view
+    if atlas.is_maps:
+        return RegionMeans(unmix(sums, membership.members[:, np.flatnonzero(usable)]), coverage)
+    return RegionMeans(sums / np.where(counts > 0, counts, np.nan), coverage)
 
 
 def _read_mask(path: Path, bold: Any) -> Mask:
@@ -121,14 +128,14 @@ def _sum_voxels(path: Path, proxy: Any, members: csr_array, brain: Mask, kept: M
     voxels, starts = pieces(members, np.flatnonzero(wanted))
     weights, middle = members[:, voxels[starts]], _middle(kept)
     sums, squares = np.empty((len(kept), members.shape[0])), np.zeros(len(voxels))
-    for volume, stored in enumerate(_stream(path, proxy)):
-        values = _scaled(stored.take(voxels), proxy)
+    for volume, stored in enumerate(stream_volumes(path, proxy)):
+        values = scaled(stored.take(voxels), proxy)
         with np.errstate(invalid="ignore", over="ignore"):
             sums[volume] = weights @ np.add.reduceat(values, starts)
             if kept[volume]:
                 squares += np.square(values, out=values)
         if volume == middle:
-            sample = _scaled(stored[brain], proxy)
+            sample = scaled(stored[brain], proxy)
     if (broken := (~np.isfinite(squares)).sum()) > len(voxels) / 2:
         raise InputError(
             f"{path}: {broken / len(voxels):.0%} of the atlas's voxels are NaN or infinite in kept volumes."
@@ -136,25 +143,6 @@ def _sum_voxels(path: Path, proxy: Any, members: csr_array, brain: Mask, kept: M
     levels = np.zeros(len(wanted))
     levels[voxels] = np.sqrt(squares / kept.sum())
     return _Sums(sums, levels, sample)
-
-
-def _stream(path: Path, proxy: Any) -> Iterator[Any]:
-    """Yield the stored values, one volume at a time."""
-    size = int(np.prod(proxy.shape[:3])) * proxy.dtype.itemsize
-    with igzip.open(path) if path.suffix == ".gz" else path.open("rb") as stream:
-        stream.read(proxy.offset)
-        for volume in range(proxy.shape[3]):
-            content = stream.read(size)
-            if len(content) < size:
-                raise InputError(f"{path} is truncated: it ends in volume {volume + 1} of {proxy.shape[3]}.")
-            yield np.frombuffer(content, proxy.dtype)
-        # gzip verifies its checksum only at the end of the file.
-        stream.read(1)
-
-
-def _scaled(stored: Any, proxy: Any) -> Floats:
-    values = stored.astype(float)
-    return values if (proxy.slope, proxy.inter) == (1, 0) else values * proxy.slope + proxy.inter
 
 
 def _middle(kept: Mask) -> int:

@@ -1,13 +1,17 @@
-"""Opening images so that what a header claims is checked before any memory is spent on it."""
+"""Opening images so that what a header claims is checked before any memory is spent on it, and streaming them."""
 
 import io
 import math
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import nibabel as nib
+import numpy as np
+from isal import igzip
 from nibabel.openers import ImageOpener
 
+from bids_brainode.arrays import Floats
 from bids_brainode.errors import InputError
 from bids_brainode.io.files import reading
 from bids_brainode.limits import check_limit
@@ -58,3 +62,22 @@ def check_size(proxy: Any, path: Path) -> None:
             f"{path} cannot be read: its header describes {claimed:,} bytes, which a file of {size:,} cannot hold. "
             "It is truncated or damaged: copy it again."
         )
+
+
+def stream_volumes(path: Path, proxy: Any) -> Iterator[Any]:
+    """Yield the stored values, one volume at a time."""
+    size = int(np.prod(proxy.shape[:3])) * proxy.dtype.itemsize
+    with igzip.open(path) if path.suffix == ".gz" else path.open("rb") as stream:
+        stream.read(proxy.offset)
+        for volume in range(proxy.shape[3]):
+            content = stream.read(size)
+            if len(content) < size:
+                raise InputError(f"{path} is truncated: it ends in volume {volume + 1} of {proxy.shape[3]}.")
+            yield np.frombuffer(content, proxy.dtype)
+        # gzip verifies its checksum only at the end of the file.
+        stream.read(1)
+
+
+def scaled(stored: Any, proxy: Any) -> Floats:
+    values = stored.astype(float)
+    return values if (proxy.slope, proxy.inter) == (1, 0) else values * proxy.slope + proxy.inter

@@ -19,8 +19,8 @@ from bids_brainode.limits import check_limit
 SHEETS = (".tsv", ".csv")
 TEXT_FORMATS = (*SHEETS, ".txt", ".lut", ".ctab", ".label", ".xml")
 SPREADSHEETS = (".xlsx", ".xls", ".ods")
-INDEX_COLUMNS = ("index", "id", "value", "label_id", "roi_id", "roi_label", "number")
-NAME_COLUMNS = ("name", "label", "region", "label_name", "region_name", "roi_name", "roi")
+INDEX_COLUMNS = ("index", "id", "value", "label_id", "roi_id", "roi_label", "number", "component")
+NAME_COLUMNS = ("name", "label", "region", "label_name", "region_name", "roi_name", "roi", "difumo_names")
 NETWORK_COLUMNS = ("network", "network_label", "community_yeo")
 BACKGROUND = re.compile(
     r"(.*[\W_])?(background|unknown|medial[\W_]?wall)([\W_].*)?|\?+|none|bg|unlabell?ed|clear label|outside", re.I
@@ -46,6 +46,8 @@ class LabelTable:
 
 
 def stem_without_extension(path: Path) -> str:
+    if path.suffix.casefold() in TEXT_FORMATS:
+        return path.stem
     return path.name.removesuffix(".gz").removesuffix(".nii").removesuffix(".dlabel")
 
 
@@ -97,7 +99,7 @@ def read_labels_table(path: Path) -> LabelTable:
 def _candidates(image: Path, label: str) -> Iterator[tuple[tuple[int, ...], Path]]:
     stem = stem_without_extension(image).casefold()
     own = {"atlas": label.casefold()} | _entities(stem)
-    above = _folders_above(image)
+    above, suffixes = _folders_above(image), ("dseg", "probseg") if stem.endswith("_probseg") else ("dseg",)
     for height, folder in enumerate([image.parent, *(above or [image.parent.parent])]):
         in_dataset = height <= len(above)
         for path in sorted(folder.glob("[!.~]*.*")):
@@ -107,7 +109,7 @@ def _candidates(image: Path, label: str) -> Iterator[tuple[tuple[int, ...], Path
             entities = _entities(name)
             if height == 0 and name.removesuffix(".dlabel") in (stem, re.sub("_res-[^_]+", "", stem)):
                 yield (_SAME, -len(name)), path
-            elif in_dataset and suffix_of(Path(name)) == "dseg" and entities:
+            elif in_dataset and suffix_of(Path(name)) in suffixes and entities:
                 if entities.items() <= own.items():
                     named = "atlas" in entities or "atlas" not in _entities(stem)
                     yield (_INHERITED if named else _UNRELATED, height, -len(entities)), path

@@ -4,7 +4,6 @@ from dataclasses import dataclass
 from itertools import product
 from pathlib import Path
 
-import nibabel as nib
 import numpy as np
 from nibabel.affines import apply_affine
 from scipy.sparse import csr_array, vstack
@@ -12,6 +11,7 @@ from scipy.sparse import csr_array, vstack
 from bids_brainode.arrays import Floats
 from bids_brainode.errors import InputError
 from bids_brainode.io.files import reading
+from bids_brainode.io.images import open_image, scaled, stream_volumes
 from bids_brainode.limits import check_limit
 
 Shape = tuple[int, int, int]
@@ -26,14 +26,17 @@ class Maps:
     affine: Floats
 
     def centres(self) -> Floats:
-        """Each map's centre of mass in mm; NaN for an empty one."""
-        with np.errstate(invalid="ignore"):
-            return apply_affine(self.affine, abs(self.weights) @ _voxels(self.shape) / self._mass()[:, None])
+        """Each map's centre of mass in mm."""
+        return apply_affine(self.affine, abs(self.weights) @ _voxels(self.shape) / self._mass()[:, None])
+
+    def balance(self) -> Floats:
+        """From -1 for a map that lies wholly on the left, to 1 for one on the right."""
+        return abs(self.weights) @ np.sign(apply_affine(self.affine, _voxels(self.shape))[:, 0]) / self._mass()
 
     def share_within(self, shape: Shape, affine: Floats) -> Floats:
         """The share of each map's weight that lies within another grid."""
         there = apply_affine(np.linalg.inv(affine) @ self.affine, _voxels(self.shape)).round()
-        return abs(self.weights) @ ((there >= 0) & (there < shape)).all(1) / self._mass().clip(1e-30)
+        return abs(self.weights) @ ((there >= 0) & (there < shape)).all(1) / self._mass()
 
     def on_grid(self, shape: Shape, affine: Floats) -> csr_array:
         """The weights on another grid, by linear interpolation as in nilearn's masker, for all maps at once."""
@@ -54,26 +57,26 @@ class Maps:
 
 
 def holds_maps(path: Path) -> bool:
-    with reading(path):
-        shape = nib.load(path).shape
+    shape = open_image(path).shape
     return len(shape) == 4 and shape[3] > 1
 
 
 def read_maps(path: Path) -> Maps:
     """Read a 4D image one map at a time."""
+    image, rows = open_image(path), []
+    check_limit("regions", image.shape[3], path)
     with reading(path):
-        # Kept open, or each map of a compressed file would be inflated from the file's start.
-        image = nib.load(path, keep_file_open=True)
-        check_limit("voxels in a volume", int(np.prod(image.shape[:3], dtype=float)), path)
-        check_limit("regions", image.shape[3], path)
-        volumes = (np.asarray(image.dataobj[..., number], float) for number in range(image.shape[3]))
-        rows = [csr_array(np.nan_to_num(volume.reshape(1, -1, order="F"), posinf=0, neginf=0)) for volume in volumes]
+        for stored in stream_volumes(path, image.dataobj):
+            rows.append(csr_array(np.nan_to_num(scaled(stored, image.dataobj), posinf=0, neginf=0)[None]))
+            check_limit("weights in maps", sum(row.nnz for row in rows), path)
     weights = vstack(rows, format="csr")
     if (weights.data % 1 == 0).all() and all(np.array_equal(row.indices, rows[0].indices) for row in rows):
         raise InputError(
             f"{path} has shape {image.shape}, with whole numbers in the same voxels of every volume, like a stack of "
             "label images. Give one 3D image of labels, or a 4D image with a map for each region."
         )
+    if empty := [number for number, row in enumerate(rows, 1) if not row.nnz]:
+        raise InputError(f"{path}: map {empty[0]} is empty. Remove it, and its row in any table of names.")
     return Maps(weights, image.shape[:3], image.affine)
 
 

@@ -11,13 +11,12 @@ from scipy.sparse import csr_array
 from bids_brainode.arrays import Floats, Integers
 from bids_brainode.io.atlases import Atlas, read_labels
 from bids_brainode.io.cifti import matching_rows, open_cifti
-
-Shape = tuple[int, int, int]
+from bids_brainode.io.maps import Shape, read_maps
 
 
 @dataclass(frozen=True)
 class Membership:
-    """A (regions, elements) matrix of ones, and the share of each region that lies within the image at all.
+    """A (regions, elements) matrix of weights, and the share of each region that lies within the image at all.
 
     Voxels are numbered in the file's own (Fortran) order.
     """
@@ -27,8 +26,11 @@ class Membership:
 
 
 def on_grid(atlas: Atlas, shape: Shape, affine: Floats) -> Membership:
-    if atlas.path is None:
+    if atlas.path is None or atlas.radii:
         return _spheres(atlas, shape, affine)
+    if atlas.is_maps:
+        maps = read_maps(atlas.path)
+        return Membership(maps.on_grid(shape, affine), maps.share_within(shape, affine))
     labels, own_affine = read_labels(atlas.path)
     voxels = np.argwhere(labels)
     inside = _inside(apply_affine(np.linalg.inv(affine) @ own_affine, voxels).round(), shape)
@@ -55,8 +57,10 @@ def on_grayordinates(atlas: Atlas, grayordinates: Any) -> Membership:
 def pieces(members: csr_array, voxels: Integers) -> tuple[Integers, Integers]:
     """Order `voxels` so that those in just the same regions are neighbours, and say where each such piece starts.
 
-    Summing each piece once makes a further atlas cost little.
+    Summing each piece once makes a further atlas cost little. In weighted maps, each voxel is a piece.
     """
+    if (members.data != 1).any():
+        return voxels, np.arange(len(voxels))
     columns = members[:, voxels].tocsc()
     counts = np.diff(columns.indptr)
     regions = np.full((len(voxels), counts.max(initial=1)), -1, np.int32)

@@ -83,16 +83,16 @@ def rows_for(names: Sequence[str], table: LabelTable) -> list[Row]:
         by_name = {row[column].casefold(): row for row in rows.values() if column in row}
         unique = len(by_name) == sum(column in row for row in rows.values())
         if comparable and unique and all(name.casefold() in by_name or BACKGROUND.fullmatch(name) for name in names):
-            return _checked([by_name.get(name.casefold(), {}) for name in names], table.path)
+            return checked_rows([by_name.get(name.casefold(), {}) for name in names], table.path)
     numbers = [int(name) for name in (name.removesuffix(".0") for name in names) if name.isdecimal()]
     if len(numbers) == len(names) and set(numbers) == set(rows):
-        return _checked([rows[number] for number in numbers], table.path)
+        return checked_rows([rows[number] for number in numbers], table.path)
     if numbers == list(range(len(rows))) and len(names) == len(rows):
-        return _checked(list(rows.values()), table.path)
+        return checked_rows(list(rows.values()), table.path)
     raise InputError(f"{table.path} lists {len(rows)} regions, which are not these {len(names)} by name or by index.")
 
 
-def _checked(rows: list[Row], path: Path) -> list[Row]:
+def checked_rows(rows: list[Row], path: Path) -> list[Row]:
     try:
         centres = np.array([_centre(row) for row in rows]).reshape(-1, 3)
     except ValueError as error:

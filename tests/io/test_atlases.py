@@ -99,9 +99,11 @@ def mirror(tmp_path):
     """A local server with made-up files under the publishers' names."""
     folder = tmp_path / "served"
     folder.mkdir()
-    stem = "Schaefer2018_100Parcels_7Networks_order"
-    write_labels(folder / f"{stem}_FSLMNI152_2mm.nii.gz", range(101))
-    (folder / f"{stem}.txt").write_text("".join(f"{n}\t7Networks_LH_Vis_{n}\t120\t18\t{n}\t0\n" for n in range(1, 101)))
+    for networks, first in (("7Networks", "Vis"), ("17Networks", "VisCent_ExStr")):
+        stem = f"Schaefer2018_100Parcels_{networks}_order"
+        write_labels(folder / f"{stem}_FSLMNI152_2mm.nii.gz", range(101))
+        rows = (f"{n}\t{networks}_LH_{first}_{n}\t120\t18\t{n}\t0\n" for n in range(1, 101))
+        (folder / f"{stem}.txt").write_text("".join(rows))
     levels = np.stack([np.arange(500) % (count + 1) for count in (100, 196, 250, 392)], -1).reshape(500, 1, 1, 4)
     with tarfile.open(folder / "craddock_2011_parcellations.tar.gz", "w:gz") as archive:
         for name in ("scorr05_mean", "tcorr05_mean", "scorr05_2level", "tcorr05_2level", "random"):
@@ -118,9 +120,10 @@ def mirror(tmp_path):
 @pytest.mark.usefixtures("app")
 def test_fetch_fills_a_cache_that_the_app_reads(mirror, tmp_path):
     cache = tmp_path / "cache"
-    assert fetch.main(["schaefer100", "Craddock200", "--atlas-cache", str(cache), "--mirror", mirror[1]]) == 0
-    settings = Settings(tmp_path, tmp_path / "out", atlases=("Schaefer100", "Craddock200"), atlas_cache=cache)
-    schaefer, craddock = load_atlases(settings)
+    names = ("schaefer100", "Schaefer100x17", "Craddock200")
+    assert fetch.main([*names, "--atlas-cache", str(cache), "--mirror", mirror[1]]) == 0
+    schaefer, finer, craddock = load_atlases(Settings(tmp_path, tmp_path / "out", atlases=names, atlas_cache=cache))
+    assert (finer.label, finer.networks[0]) == ("Schaefer100x17", "VisCent")
     assert (schaefer.label, schaefer.space, schaefer.networks[0]) == ("Schaefer100", "MNI152NLin6Asym", "Vis")
     assert schaefer.names == tuple(f"7Networks_LH_Vis_{n}" for n in range(1, 101))
     assert len(craddock.names) == 196
@@ -128,7 +131,7 @@ def test_fetch_fills_a_cache_that_the_app_reads(mirror, tmp_path):
 
 @pytest.mark.usefixtures("app")
 def test_a_cut_off_download_leaves_the_cache_empty(mirror, tmp_path, capsys):
-    image = next(mirror[0].glob("Schaefer*.nii.gz"))
+    image = next(mirror[0].glob("Schaefer*_7Networks*.nii.gz"))
     image.write_bytes(image.read_bytes()[:-60])
     assert fetch.main(["Schaefer100", "--atlas-cache", str(tmp_path / "cache"), "--mirror", mirror[1]]) == 16
     assert "could not be downloaded" in capsys.readouterr().err
