@@ -1,18 +1,29 @@
 """Connectomes and anomaly reports from fMRIPrep derivatives."""
 
-from typing import TYPE_CHECKING
-
-if TYPE_CHECKING:
-    from bids_brainode.brainode.inference import reconstruct
+from importlib import import_module
+from typing import Any
 
 __version__ = "0.2.0"
-__all__ = ["__version__", "reconstruct"]
+# Each public name, and the module that holds it.
+_HOMES = {
+    "NormativeModel": "normative.model",
+    "Study": "study",
+    "TimeSeries": "timeseries",
+    "connectome": "connectivity.estimators",
+    "denoise": "signal.denoising",
+    "filter_series": "signal.filtering",
+    "load_study": "study",
+    "reconstruct": "reconstruction",
+}
+__all__ = list(_HOMES)
 
 
-def __getattr__(name: str) -> object:
+def __getattr__(name: str) -> Any:
     # PyTorch takes seconds to import, and `--help` must not wait for it.
-    if name == "reconstruct":
-        from bids_brainode.brainode.inference import reconstruct
-
-        return reconstruct
+    if name in _HOMES:
+        return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

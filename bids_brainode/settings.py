@@ -1,9 +1,11 @@
 """Every option of a job, frozen, and passed explicitly."""
 
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, Literal
 
+BUNDLED = Path(__file__).parent / "data"
 DEFAULT_ATLAS = "Seitzman300"
 MODELS = ("brainode", "hyperbrain")
 STRATEGIES = ("simple", "simple+gsr", "compcor", "compcor+gsr", "36P", "none")
@@ -24,8 +26,22 @@ PREPROCESSING = (
 RESULT_OPTIONS = (*PREPROCESSING, "space", "min_time", "max_censored", "min_dof", "random_seed")
 
 
+@dataclass(frozen=True, kw_only=True)
+class Cleaning:
+    """The options that `denoise` takes."""
+
+    denoise_strategy: str = "simple"
+    confound_columns: Sequence[str] = ()
+    fd_threshold: float = 0.5
+    dvars_threshold: float = 0.0
+    dummy_scans: int | None = None
+    min_coverage: float = 0.5
+    high_pass: float = 0.01
+    low_pass: float = 0.08
+
+
 @dataclass(frozen=True)
-class Settings:
+class Settings(Cleaning):
     """The options of `bids-brainode`, under the same names. Paths are absolute; labels have no prefix."""
 
     input_dir: Path
@@ -42,19 +58,11 @@ class Settings:
     atlases: tuple[str, ...] = ()
     atlas_cache: Path | None = None
 
-    denoise_strategy: str = "simple"
-    confound_columns: tuple[str, ...] = ()
-    fd_threshold: float = 0.5
-    dvars_threshold: float = 0.0
-    dummy_scans: int | None = None
     min_time: float = 240.0
     max_censored: float = 0.5
     min_dof: float = 10.0
-    min_coverage: float = 0.5
-    high_pass: float = 0.01
-    low_pass: float = 0.08
 
-    reconstruction: Literal["brainode", "linear", "spline"] = "brainode"
+    reconstruction: str = "brainode"
     target_tr: float | None = None
     models: Path | None = None
 
@@ -74,12 +82,13 @@ class Settings:
     def as_json(self) -> dict[str, Any]:
         return {name: _plain(value) for name, value in asdict(self).items()}
 
+    def own_weights(self, model: str) -> Path | None:
+        path = self.models and self.models / f"{model}.safetensors"
+        return path if path and path.exists() else None
+
     def weights(self, model: str) -> Path:
         """The weights in `--models` if it has this model's, else the bundled ones."""
-        name = f"{model}.safetensors"
-        if self.models and (self.models / name).exists():
-            return self.models / name
-        return Path(__file__).parent / "data" / name
+        return self.own_weights(model) or BUNDLED / f"{model}.safetensors"
 
 
 def option(name: str) -> str:

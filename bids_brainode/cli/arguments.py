@@ -1,4 +1,4 @@
-"""What the four commands share: argument types, spellings, and how they end."""
+"""What the commands share: argument types, the cores that were granted, and how they end."""
 
 import argparse
 import math
@@ -11,7 +11,7 @@ from typing import Any, NoReturn
 
 from bids_brainode import __version__
 from bids_brainode.errors import InputError, UsageError
-from bids_brainode.workflows.messages import explain, start_logging
+from bids_brainode.messages import explain, start_logging
 
 THREAD_VARIABLES = (
     "OMP_NUM_THREADS",
@@ -20,6 +20,7 @@ THREAD_VARIABLES = (
     "VECLIB_MAXIMUM_THREADS",
     "NUMEXPR_NUM_THREADS",
 )
+CGROUP = Path("/sys/fs/cgroup")
 
 
 class Parser(argparse.ArgumentParser):
@@ -92,3 +93,17 @@ def run(prog: str, verbose: int, work: Callable[[], int]) -> int:
     except Exception as error:
         print(f"{prog}: error: {explain(error)}", file=sys.stderr)
         return error.exit_code if isinstance(error, InputError) else 1
+
+
+def granted_cores() -> int:
+    """The least of the affinity mask, Slurm's grant and a container's quota."""
+    limits = [len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1]
+    slurm = os.environ.get("SLURM_CPUS_PER_TASK") or os.environ.get("SLURM_CPUS_ON_NODE", "")
+    if slurm.isdecimal():
+        limits.append(int(slurm))
+    for files in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):
+        if all((CGROUP / name).is_file() for name in files):
+            quota, period = " ".join((CGROUP / name).read_text() for name in files).split()
+            if quota.isdecimal():
+                limits.append(math.floor(int(quota) / int(period)))
+    return max(1, min(limits))

@@ -2,8 +2,7 @@
 
 import argparse
 
-from bids_brainode.cli.arguments import Parser, absolute, add_computing, limit_threads, number, run
-from bids_brainode.cli.cores import granted_cores
+from bids_brainode.cli.arguments import Parser, absolute, add_computing, granted_cores, limit_threads, number, run
 from bids_brainode.settings import MODELS
 
 

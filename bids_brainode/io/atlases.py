@@ -1,5 +1,7 @@
-"""Atlases: spheres, label images, probabilistic maps and CIFTI label files."""
+"""Atlases: spheres, label images, probabilistic maps and CIFTI label files, and downloading the named ones."""
 
+import os
+import tempfile
 from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
@@ -10,11 +12,10 @@ import numpy as np
 from nibabel.affines import apply_affine
 
 from bids_brainode.arrays import Floats, Integers
-from bids_brainode.errors import InputError
-from bids_brainode.io.cifti import open_cifti
-from bids_brainode.io.entities import as_label, entities_of, template_of
-from bids_brainode.io.files import checksum, fingerprint, reading
-from bids_brainode.io.images import open_volume
+from bids_brainode.atomic import write_bytes, write_text
+from bids_brainode.errors import InputError, UsageError
+from bids_brainode.io.files import check_limit, checksum, fingerprint, reading
+from bids_brainode.io.images import open_cifti, open_volume
 from bids_brainode.io.labels import (
     NAME_COLUMNS,
     SPREADSHEETS,
@@ -24,10 +25,10 @@ from bids_brainode.io.labels import (
     stem_without_extension,
 )
 from bids_brainode.io.maps import holds_maps, read_maps
+from bids_brainode.io.names import as_label, entities_of, template_of
 from bids_brainode.io.places import Places, checked_rows, places_of, rows_for, side_at, unused_note
 from bids_brainode.io.sheets import read_sheet
-from bids_brainode.limits import check_limit
-from bids_brainode.settings import DEFAULT_ATLAS
+from bids_brainode.settings import DEFAULT_ATLAS, Settings
 
 # One person's anatomy: such an atlas would be wrong for everyone else.
 INDIVIDUAL_SPACES = ("T1w", "T2w", "anat", "fsnative", "individual", "boldref")
@@ -35,6 +36,9 @@ INDIVIDUAL_SPACES = ("T1w", "T2w", "anat", "fsnative", "individual", "boldref")
 ONE_SIDED = 0.75
 # In mm: that of Power's spheres, and a bound that tells a radius from a typing error.
 DEFAULT_RADIUS, LARGEST_RADIUS = 5.0, 30.0
+SCHAEFER = tuple(f"Schaefer{parcels}{networks}" for networks in ("", "x17") for parcels in range(100, 1001, 100))
+DOWNLOADABLE = (*SCHAEFER, "Craddock200", "Craddock400")
+CACHE_VARIABLE = "BIDS_BRAINODE_ATLAS_CACHE"
 
 
 @dataclass(frozen=True)
@@ -62,6 +66,14 @@ class Atlas:
     @property
     def is_cifti(self) -> bool:
         return self.path is not None and self.path.name.endswith(".dlabel.nii")
+
+    def places(self, label: str, names: Sequence[str]) -> Places:
+        """Where the columns of a series lie."""
+        positions = self.positions_of(label, names)
+        if positions is None:
+            raise InputError(f"The columns of this run's {label} series are not the regions of the atlas {self.label}.")
+        networks, sides = (tuple(known[place] for place in positions) for known in (self.networks, self.hemispheres))
+        return Places(networks, sides, self.coordinates[positions], self.notes)
 
     def positions_of(self, label: str, columns: Sequence[str]) -> list[int] | None:
         """Which region each column of another tool's series is; None if the series are of another atlas."""
@@ -255,3 +267,96 @@ def _read_dlabel(path: Path, label: str) -> tuple[dict[int, str], Places]:
         notes = (unused_note(error),)
     places = places_of(list(names.values()), rows, sides=sides)
     return names, replace(places, notes=(*notes, *places.notes))
+
+
+def default_cache() -> Path:
+    return Path(os.environ.get(CACHE_VARIABLE) or os.path.expanduser("~/.cache/bids-brainode"))  # noqa: PTH111
+
+
+def load_atlases(settings: Settings, in_use: Collection[str] = ()) -> list[Atlas]:
+    """`in_use` is as for `read_atlas`."""
+    atlases = [_load(request, settings, in_use) for request in dict.fromkeys(settings.atlases or [DEFAULT_ATLAS])]
+    labels = [atlas.label for atlas in atlases]
+    if repeated := sorted({label for label in labels if labels.count(label) > 1}):
+        raise UsageError(f"More than one atlas is labelled {repeated[0]}. Give each file its own atlas-<label> entity.")
+    return atlases
+
+
+def known_name(request: str) -> str | None:
+    return next((name for name in (DEFAULT_ATLAS, *DOWNLOADABLE) if name.casefold() == request.casefold()), None)
+
+
+def fetch(name: str, cache: Path, mirror: str | None = None) -> Path:
+    """Return the cached image of an atlas in `DOWNLOADABLE`, downloading it first if need be."""
+    image = _cached(name, cache)
+    if image.exists():
+        return image
+    try:
+        cache.mkdir(parents=True, exist_ok=True)
+        # nilearn's own cache is not safe when array jobs fill it at once.
+        with tempfile.TemporaryDirectory(prefix=".", dir=cache) as scratch:
+            download = _download_schaefer if name.startswith("Schaefer") else _download_craddock
+            source, names = download(name[8:], Path(scratch), mirror)
+            rows = [f"{value}\t{region}\n" for value, region in names.items()]
+            write_text(cache / f"atlas-{name}_dseg.tsv", "".join(["index\tname\n", *rows]))
+            write_bytes(image, source.read_bytes())
+    except Exception as error:  # nilearn passes on whatever requests, tarfile or pandas raise
+        raise InputError(
+            f"The atlas {name} is not in {cache} and could not be downloaded ({type(error).__name__}: {error}). "
+            f"On a machine with a network, run `bids-brainode-fetch {name} --atlas-cache DIR`, "
+            "then give the same --atlas-cache here."
+        ) from error
+    return image
+
+
+def _load(request: str, settings: Settings, in_use: Collection[str]) -> Atlas:
+    name = known_name(request)
+    if name == DEFAULT_ATLAS:
+        return default_atlas()
+    if name:
+        cache = settings.atlas_cache or default_cache()
+        # Unless a cache was named, a job writes nowhere but under its output.
+        if not settings.atlas_cache and not _cached(name, cache).exists():
+            cache = settings.output_dir / "sourcedata" / "atlases"
+        return read_atlas(fetch(name, cache))
+    path = Path(request).absolute()
+    if not path.is_file() and not path.is_symlink():
+        raise UsageError(
+            f"--atlases {request} is neither a file nor one of {DEFAULT_ATLAS}, {', '.join(DOWNLOADABLE)}."
+        )
+    return read_atlas(path, in_use)
+
+
+def _cached(name: str, cache: Path) -> Path:
+    # Craddock's publisher does not say which MNI152 variant the images are in.
+    template = "tpl-MNI152NLin6Asym_" if name.startswith("Schaefer") else ""
+    return cache / f"{template}atlas-{name}_dseg.nii.gz"
+
+
+def _download_schaefer(size: str, folder: Path, mirror: str | None) -> tuple[Path, dict[int, str]]:
+    """Image and names come from one release, because releases name a fifth of the parcels differently."""
+    from nilearn.datasets import fetch_atlas_schaefer_2018
+
+    base_url = mirror and mirror.rstrip("/") + "/"
+    parcels, _, networks = size.partition("x")
+    atlas = fetch_atlas_schaefer_2018(
+        int(parcels), int(networks or 7), resolution_mm=2, data_dir=folder, base_url=base_url, verbose=0
+    )
+    nib.load(atlas.maps).get_fdata()  # a cut-off download must not reach the cache
+    return Path(atlas.maps), {
+        int(value): name for value, name in zip(atlas.lut["index"], atlas.lut["name"], strict=True) if value
+    }
+
+
+def _download_craddock(parcels: str, folder: Path, mirror: str | None) -> tuple[Path, dict[int, str]]:
+    """Of the two-level temporal-correlation clusterings, take the one with the nearest number of regions."""
+    from nilearn.datasets import fetch_atlas_craddock_2012
+
+    url = mirror and f"{mirror.rstrip('/')}/craddock_2011_parcellations.tar.gz"
+    stack = nib.load(fetch_atlas_craddock_2012(folder, url, verbose=0, homogeneity="temporal", grp_mean=False).maps)
+    levels = np.moveaxis(stack.get_fdata().round().astype(np.int16), 3, 0)
+    labels = min(levels, key=lambda level: abs(len(np.unique(level[level > 0])) - int(parcels)))
+    nib.Nifti1Image(labels, stack.affine).to_filename(folder / "level.nii.gz")
+    return folder / "level.nii.gz", {
+        int(value): f"Craddock{parcels}_{value:03d}" for value in np.unique(labels) if value
+    }

@@ -6,7 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from bids_brainode.errors import InputError
-from bids_brainode.io.entities import (
+from bids_brainode.io.files import read_json, same_content
+from bids_brainode.io.labels import SHEETS, SPREADSHEETS
+from bids_brainode.io.names import (
     VARIANTS,
     Entities,
     acquisition_of,
@@ -17,8 +19,6 @@ from bids_brainode.io.entities import (
     unpadded,
     without,
 )
-from bids_brainode.io.files import read_json, same_content
-from bids_brainode.io.labels import SHEETS, SPREADSHEETS
 from bids_brainode.io.runs import Run
 
 TIMING_KEYS = ("RepetitionTime", "SamplingFrequency", "VolumeTiming", "StartTime")

@@ -12,7 +12,7 @@ import pandas as pd
 
 from bids_brainode.arrays import Floats
 from bids_brainode.errors import InputError
-from bids_brainode.io.entities import entities_of, unpadded
+from bids_brainode.io.names import entities_of, unpadded
 from bids_brainode.io.sheets import read_sheet
 
 TaskModel = Literal["none", "hrf", "fir"]

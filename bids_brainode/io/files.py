@@ -1,4 +1,4 @@
-"""Reading files so that any failure names the file and the cause."""
+"""Reading files so that any failure names the file and the cause, and an oversized one is refused at once."""
 
 import gzip
 import hashlib
@@ -13,11 +13,27 @@ import numpy as np
 import pandas as pd
 
 from bids_brainode.errors import InputError
-from bids_brainode.limits import check_limit
 
+LIMITS = {
+    "volumes": 50_000,
+    "regions": 2_000,
+    "voxels in a volume": 100_000_000,
+    "voxels in a BOLD volume": 25_000_000,
+    "labelled voxels": 25_000_000,
+    "weights in maps": 250_000_000,
+    "grayordinates": 2_000_000,
+    "bytes before the data (vox_offset)": 64_000_000,
+    "bytes in a table": 1_000_000_000,
+    "bytes in a label table": 10_000_000,
+}
 MISSING = ["n/a", "N/A", "NA", "nan", "NaN", ""]
 # XCP-D's multiverse layout appends this to the name of every column.
 HASH = re.compile(r"_hash-[A-Za-z0-9+]+$")
+
+
+def check_limit(what: str, count: int, where: object) -> None:
+    if count > LIMITS[what]:
+        raise InputError(f"{where} has {count:,} {what}, and the limit is {LIMITS[what]:,}.")
 
 
 @contextmanager

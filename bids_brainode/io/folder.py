@@ -1,13 +1,13 @@
 """The output folder as a whole: whose it is, what it was made with, and its description."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
 from bids_brainode import __version__
-from bids_brainode.atomic import write_bytes, write_text
+from bids_brainode.atomic import write_text
 from bids_brainode.errors import InputError, UsageError
 from bids_brainode.io.dataset import Dataset, derivative_root
 from bids_brainode.io.files import fingerprint, read_json
@@ -38,9 +38,6 @@ def check_destination(settings: Settings) -> None:
             raise UsageError(
                 f"The output folder {output} contains the input. Choose one such as {output / 'brainode'}."
             )
-        # Nipype strips this word from the whole path of its own bookkeeping files.
-        if "_unfinished" in str((settings.work_dir or output).resolve()):
-            raise UsageError("Nipype cannot work under a path with _unfinished in it. Give another --work-dir.")
     if output.exists() and not output.is_dir():
         raise UsageError(f"OUTPUT must be a folder, but {output} is a file.")
     # Looked at first, because a job that starts at the same moment writes the description before any of these.
@@ -124,15 +121,8 @@ def work_folder(settings: Settings) -> Iterator[Path]:
         yield Path(folder)
 
 
-def publish(stage: Path, output: Path, files: list[str], outdated: list[str]) -> None:
-    """Copy `files` from `stage`, each whole or not at all, and delete what is left of the `outdated` ones."""
-    for name in files:
-        write_bytes(output / name, (stage / name).read_bytes())
-    for name in set(outdated) - set(files):
+def delete(output: Path, names: Iterable[str]) -> None:
+    for name in names:
         # The list comes from a stored file, which must not be able to name anything outside OUTPUT.
         if not Path(name).is_absolute() and ".." not in Path(name).parts:
             (output / name).unlink(missing_ok=True)
-
-
-def staged_files(stage: Path) -> list[str]:
-    return sorted(path.relative_to(stage).as_posix() for path in stage.rglob("*") if path.is_file())

@@ -10,10 +10,9 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 from bids_brainode.errors import InputError
-from bids_brainode.io.entities import entities_of, suffix_of, unpadded
-from bids_brainode.io.files import HASH, reading
+from bids_brainode.io.files import HASH, check_limit, reading
+from bids_brainode.io.names import entities_of, suffix_of, unpadded
 from bids_brainode.io.sheets import column_name, read_sheet
-from bids_brainode.limits import check_limit
 
 # From the best to the worst, for tables of one name.
 SHEETS = (".tsv", ".csv")

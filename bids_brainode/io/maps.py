@@ -10,9 +10,8 @@ from scipy.sparse import csr_array, vstack
 
 from bids_brainode.arrays import Floats
 from bids_brainode.errors import InputError
-from bids_brainode.io.files import reading
+from bids_brainode.io.files import check_limit, reading
 from bids_brainode.io.images import open_image, scaled, stream_volumes
-from bids_brainode.limits import check_limit
 
 Shape = tuple[int, int, int]
 

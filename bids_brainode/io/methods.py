@@ -7,7 +7,7 @@ from pathlib import Path
 from bids_brainode import __version__
 from bids_brainode.atomic import write_text
 from bids_brainode.io.dataset import Dataset
-from bids_brainode.settings import Settings
+from bids_brainode.settings import Cleaning, Settings
 
 WORKS: dict[str, str] = json.loads((Path(__file__).parents[1] / "data" / "citations.json").read_text())
 
@@ -40,67 +40,66 @@ def opening(dataset: Dataset) -> str:
     )
 
 
-def denoising(settings: Settings, atlases: Sequence[str], *, from_series: bool) -> str:
-    named = _listed(_cite_atlas(label) for label in atlases)
-    dummies = [f"the first {settings.dummy_scans} volumes"] if settings.dummy_scans else []
-    exclusion = (
-        f"Runs were excluded with over {settings.max_censored:.0%} of volumes flagged or under {settings.min_dof:g} "
+def extraction(atlases: Sequence[str]) -> str:
+    return f"BOLD was averaged within the regions of {_listed(map(_cite_atlas, atlases))}. "
+
+
+def given_series(atlases: Sequence[str]) -> str:
+    return f"Region time series of {_listed(map(_cite_atlas, atlases))} were taken as already denoised. "
+
+
+def denoising(options: Cleaning, *, from_series: bool) -> str:
+    causes = [f"the first {options.dummy_scans} volumes"] if options.dummy_scans else []
+    if from_series:
+        return (
+            f"Censoring applied to {_listed(['missing or previously censored volumes', *causes])}. Regions that were "
+            f"constant, or had under {options.min_coverage:.0%} of their samples, were left out. "
+        )
+    causes += ["non-steady-state volumes"] * (options.dummy_scans is None)
+    if options.fd_threshold:
+        causes.append(f"volumes with framewise displacement (Power et al., 2012) over {options.fd_threshold:g} mm")
+    if options.dvars_threshold:
+        causes.append(f"volumes with standardised DVARS over {options.dvars_threshold:g}")
+    return (
+        f"Regions under {options.min_coverage:.0%} covered were left out. Censoring applied to "
+        f"{_listed(causes) or 'no volumes'}. {_regression(options)}"
+    )
+
+
+def exclusion(settings: Settings) -> str:
+    return (
+        f"Runs were excluded with over {settings.max_censored:.0%} of volumes censored or under {settings.min_dof:g} "
         f"degrees of freedom left in the pass band, and people with under {settings.min_time:g} s kept over their "
         "remaining runs of a task and session. "
     )
-    if from_series:
-        return (
-            f"Region time series of {named} were taken as already denoised. "
-            f"Flags were set on {_listed(['missing or previously censored volumes', *dummies])}. Regions that were "
-            f"constant, or had under {settings.min_coverage:.0%} of their samples, were left out. {exclusion}"
-        )
-    flags = ["non-steady-state volumes"] if settings.dummy_scans is None else dummies
-    if settings.fd_threshold:
-        flags.append(f"volumes with framewise displacement (Power et al., 2012) over {settings.fd_threshold:g} mm")
-    if settings.dvars_threshold:
-        flags.append(f"volumes with standardised DVARS over {settings.dvars_threshold:g}")
-    return (
-        f"BOLD was averaged within the regions of {named}; regions under {settings.min_coverage:.0%} covered were "
-        f"left out. Flags were set on {_listed(flags) or 'no volumes'}. {_regression(settings)}{exclusion}"
-    )
 
 
-def reconstruction(settings: Settings, *, from_series: bool) -> str:
-    fills = {
-        "brainode": f"a model derived from BrainODE (Han et al., 2024), with {_weights(settings, 'brainode')}",
-        "linear": "linear interpolation",
-        "spline": "cubic splines",
-    }
-    text = f"Flagged and missing samples were filled by {fills[settings.reconstruction]}. "
-    edges = [
-        f"{kind} at {edge:g} Hz"
-        for kind, edge in (("high-pass", settings.high_pass), ("low-pass", settings.low_pass))
-        if edge
-    ]
-    if edges:
-        subject = "Series that were not already low-passed" if from_series else "The series"
-        text += f"{subject} were then filtered (zero-phase second-order Butterworth, {_listed(edges)}). "
-    if settings.target_tr:
+def reconstruction(fill: str, high_pass: float, low_pass: float, target_tr: float | None) -> str:
+    text = f"Censored and missing samples were filled by {fill}. "
+    if edges := [f"{kind}-pass at {edge:g} Hz" for kind, edge in (("high", high_pass), ("low", low_pass)) if edge]:
+        text += "Series that were not yet low-passed were then filtered "
+        text += f"(zero-phase second-order Butterworth, {_listed(edges)}). "
+    if target_tr:
         text += (
-            f"All series were resampled to {settings.target_tr:g} s by cubic splines, with anti-aliasing where "
-            "this slowed the rate. "
+            f"They were resampled to {target_tr:g} s by cubic splines, with anti-aliasing where this slowed the rate. "
         )
-    text += "Connectomes are Pearson correlations over all samples (reconstructed) or the kept volumes (scrubbed). "
-    if from_series and settings.reconstruction == "brainode":
-        text += "Where single cells were filled, their expected error variance was added to the region's variance. "
     return text
 
 
-def scoring(settings: Settings) -> str:
-    if settings.reference:
+def scoring(own_weights: object, *, calibrated: bool) -> str:
+    if calibrated:
         return (
             f"Co-activations of groups of regions were scored against a saved reference, {_DETECTOR}, "
-            "with z and p calibrated on its held-out members."
+            "with z and p calibrated on its held-out members. "
         )
     return (
         "Hyperedges of co-activating regions in sliding windows were scored by a model derived from HyperBrain "
-        f"(Sadeghian et al., 2024), with {_weights(settings, 'hyperbrain')}. These scores are not calibrated."
+        f"(Sadeghian et al., 2024), with {weights(own_weights)}. These scores are not calibrated. "
     )
+
+
+def weights(own: object) -> str:
+    return "custom weights" if own else "its bundled weights"
 
 
 def group_analysis(against: str | None, covariates: Sequence[str], *, p_values: bool, contrasts: bool) -> str:
@@ -114,7 +113,7 @@ def group_analysis(against: str | None, covariates: Sequence[str], *, p_values: 
         )
     tested = (
         " Each group was compared with the controls in one linear model with the covariates, by permutation "
-        "within any sites (Freedman and Lane, 1983)."
+        "within site and acquisition (Freedman and Lane, 1983)."
     )
     return text + tested * contrasts
 
@@ -134,7 +133,7 @@ def write_citation(path: Path, paragraphs: Iterable[str]) -> None:
     write_text(path, f"# Methods\n\n{text}\n\n## References\n\n{references}")
 
 
-def _regression(settings: Settings) -> str:
+def _regression(settings: Cleaning) -> str:
     if settings.confound_columns:
         terms = f"the confounds {_listed(settings.confound_columns)}"
     elif settings.denoise_strategy == "none":
@@ -150,10 +149,6 @@ def _regression(settings: Settings) -> str:
 def _cite_atlas(label: str) -> str:
     works = [f" ({work})" for start, work in _ATLAS_WORKS.items() if label.startswith(start)]
     return f"the {label} atlas{''.join(works)}"
-
-
-def _weights(settings: Settings, model: str) -> str:
-    return "custom weights" if settings.weights(model).parent == settings.models else "its bundled weights"
 
 
 def _listed(items: Iterable[str]) -> str:

@@ -1,6 +1,8 @@
-"""Region time series from other tools, with their censored volumes back in place as NaN."""
+"""Region time series from other tools: which columns are regions, and where censored rows belong."""
 
+import os
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -8,16 +10,35 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bids_brainode.arrays import Mask
+from bids_brainode.arrays import Floats, Integers, Mask
 from bids_brainode.errors import InputError
-from bids_brainode.io.columns import read_columns, volume_numbers
+from bids_brainode.io.atlases import Atlas
 from bids_brainode.io.companions import find_table, read_metadata
 from bids_brainode.io.dataset import Dataset
-from bids_brainode.io.entities import entities_of
-from bids_brainode.io.files import read_numbers
+from bids_brainode.io.files import check_limit, read_json, read_numbers
+from bids_brainode.io.labels import BACKGROUND
+from bids_brainode.io.names import entities_of
+from bids_brainode.io.places import series_places
 from bids_brainode.io.runs import Run
-from bids_brainode.io.timing import Timing, read_timing
+from bids_brainode.io.sheets import column_name
+from bids_brainode.io.timing import read_timing
+from bids_brainode.signal.confounds import Confounds
+from bids_brainode.signal.denoising import mean_displacement
+from bids_brainode.timeseries import Quality, TimeSeries, region_table, share_present
 
+NUISANCE = re.compile(
+    r"((trans|rot)_?[xyz]|global(_?signal)?|gs|csf(_wm)?|wm|white_?matter|(mean_)?fd|framewise_?displacement|rmsd"
+    r"|(std_?)?dvars|[atcwe]_?comp_?cor_?\d*|cosine_?\d+|(motion|non_steady_state)_outlier_?\d*|aroma_motion_?\d+"
+    r"|intercept|constant|(linear_)?trend|drift_?\d*)(_derivative1)?(_power2)?"
+)
+TIME = re.compile(r"(times?(tamp)?|onset|seconds?|secs?)([\W_].*)?")
+BOOKKEEPING = re.compile(
+    r"index|unnamed:?_?\d*|(volume|frame|scan|sample|timepoint|row|run|session|subject|participant)(_(id|index|number))?"
+    r"|tr|censor(ed)?|outliers?|scrub(bed)?|(sample_|t)mask"
+)
+# In fewer rows, a region's signal can look like a count by chance.
+FEWEST_ROWS = 12
+FEW_LEVELS = 5
 # giga_connectome counts the rows that it deleted from version 0.6 on, but does not say which they were.
 SCRUBBED = "NumberOfVolumesDiscardedByMotionScrubbing"
 NON_STEADY = "NumberOfVolumesDiscardedByNonsteadyStatesDetector"
@@ -27,15 +48,124 @@ EMPTY_BELOW = 0.001
 
 
 @dataclass(frozen=True)
-class Series:
-    """A (volumes, regions) table, and what the run's notes should say about its reading."""
+class Columns:
+    """`clocks` hold each row's time or number. `dropped` names every column that is no region."""
 
-    table: pd.DataFrame
-    timing: Timing
-    notes: list[str]
+    regions: pd.DataFrame
+    clocks: pd.DataFrame
+    dropped: list[str]
 
 
-def read_series(dataset: Dataset, run: Run, path: Path) -> Series:
+def read_columns(path: Path) -> Columns:
+    table = read_numbers(path, row_names=True)
+    if any(_is_fraction(name) for name in table):
+        raise InputError(f"{path} starts with numbers. Its first row must name the regions.")
+    # In a censored row, even the time can be 0.
+    filled = table[table.fillna(0).ne(0).any(axis=1)]
+    clocks, dropped = [], []
+    for name, values in zip(table, filled.to_numpy().T, strict=True):
+        plain, values = column_name(name), values[~np.isnan(values)]
+        if NUISANCE.fullmatch(plain) or BACKGROUND.fullmatch(name):
+            dropped.append(name)
+            continue
+        steps, named = np.diff(values), bool(TIME.fullmatch(plain) or BOOKKEEPING.fullmatch(plain))
+        if not steps.any():
+            dropped += [name] * named
+        elif (steps > 0).all() and (named or len(values) >= FEWEST_ROWS):
+            clocks.append(name)
+            dropped.append(name)
+        elif named or (len(values) >= FEWEST_ROWS and _is_artificial(values, steps)):
+            raise InputError(
+                f"The column {name} of {path} is no region's signal, and no time that rises from row to row. Keep only "
+                "the regions, with one run to a file and its rows in order, and write censored volumes as n/a."
+            )
+    check_limit("regions", table.shape[1] - len(dropped), path)
+    if len(dropped) == table.shape[1]:
+        raise InputError(f"{path} has no column with a region's signal.")
+    return Columns(table.drop(columns=dropped), filled[clocks].reindex(table.index), dropped)
+
+
+def volume_numbers(clocks: pd.DataFrame, tr: float, path: Path) -> Integers | None:
+    """Each row's volume, counted from the first row's; None unless the `clocks` show that rows were deleted."""
+    counted = [_count(str(name), clock.to_numpy(), tr, path) for name, clock in clocks.items()]
+    gapped = [numbers for numbers in counted if numbers[-1] >= len(numbers)]
+    if any(not np.array_equal(numbers, gapped[0]) for numbers in gapped):
+        raise InputError(f"The columns {', '.join(clocks)} of {path} disagree about the rows' times. Keep one of them.")
+    return gapped[0] if gapped else None
+
+
+def _count(name: str, clock: Floats, tr: float, path: Path) -> Integers:
+    rows = np.flatnonzero(~np.isnan(clock))
+    # Seconds, milliseconds, minutes, or volumes for a column that is not called a time.
+    for unit in (tr, 1000 * tr, tr / 60, *([] if TIME.fullmatch(column_name(name)) else [1])):
+        elapsed = (clock[rows] - clock[rows[0]]) / unit
+        skipped = np.diff(elapsed.round()) - np.diff(rows)
+        if (np.abs(elapsed - elapsed.round()) < 0.2).all() and skipped.min() == 0:
+            check_limit("volumes", int(elapsed[-1]), f"By its column {name}, {path}")
+            return np.arange(len(clock)) + np.bincount(rows[1:], skipped, len(clock)).cumsum().astype(int)
+    raise InputError(
+        f"The column {name} of {path} is a time or an index, but does not advance by whole volumes of {tr:g} s. "
+        "Correct it or the TR in the sidecar; or remove it, and write each missing volume as a row of n/a."
+    )
+
+
+def _is_artificial(values: Floats, steps: Floats) -> bool:
+    """A count that runs down, stalls or starts again; or a flag or a code."""
+    usual = np.median(steps)
+    counts = (steps >= 0).all() or (steps <= 0).all() or (usual and np.isclose(steps, usual, rtol=0.02).mean() > 0.8)
+    return bool(counts or ((values == values.round()).all() and len(np.unique(values)) <= FEW_LEVELS))
+
+
+def _is_fraction(name: str) -> bool:
+    """Whole numbers pass, because giga_connectome numbers its columns."""
+    try:
+        return "." in name and not float(name).is_integer()
+    except ValueError:
+        return False
+
+
+def read_run_series(dataset: Dataset, run: Run, atlases: Mapping[str, Atlas]) -> dict[str, TimeSeries]:
+    """A run's series by atlas. A volume counts as missing if any of them has nothing in it."""
+    read = {label: read_series(dataset, run, path) for label, path in run.data.items()}
+    first = next(iter(read.values()))
+    if any(not np.array_equal(first.times, other.times) for other in read.values()):
+        raise InputError(f"The series of {run.name} differ between atlases in their number of rows or their timing.")
+    missing = np.any([series.censored for series in read.values()], axis=0)
+    # giga_connectome keeps no motion trace, but states its mean.
+    stated = read_metadata(dataset.root, run, run.path).get("MeanFramewiseDisplacement")
+    stated = float(stated) if isinstance(stated, int | float) and np.isfinite(stated) else None
+    quality = Quality(mean_fd=mean_displacement(read_motion(run, len(missing)), stated))
+    for label, series in read.items():
+        atlas, table = atlases.get(label), run.region_tables.get(label)
+        places = atlas.places(label, series.names) if atlas else series_places(series.names, table)
+        values, notes = np.where(missing[:, None], np.nan, series.values), (*series.notes, *places.notes)
+        read[label] = replace(series, values=values, regions=places.table(series.names), quality=quality, notes=notes)
+    return read
+
+
+def read_confounds(path: Path, volumes: int) -> Confounds:
+    table, sidecar = read_numbers(path), path.with_suffix(".json")
+    if len(table) != volumes:
+        raise InputError(f"{path} has {len(table)} rows, but the BOLD image has {volumes} volumes.")
+
+    def describe() -> dict[str, Any]:
+        if not os.path.lexists(sidecar) and "trans_x_derivative1" not in table:
+            raise InputError(
+                f"{path} is as fMRIPrep 1.2 and 1.3 wrote it: with a fixed number of CompCor components, and no JSON "
+                "file that describes them. Choose another --denoise-strategy, or regress those with "
+                "--confound-columns 'trans_?' 'rot_?' 'a_comp_cor_*' 'cosine*'."
+            )
+        if not sidecar.exists():
+            raise InputError(
+                f"{sidecar} is missing, and only it says which mask each CompCor component is of. "
+                "Fetch it, or choose another --denoise-strategy."
+            )
+        return read_json(sidecar)
+
+    return Confounds(path, table, describe)
+
+
+def read_series(dataset: Dataset, run: Run, path: Path) -> TimeSeries:
     columns, metadata = read_columns(path), read_metadata(dataset.root, run, path)
     table, outliers = _without_stand_ins(columns.regions), find_table(run, "outliers")
     notes = [f"These columns are no regions, and were left out: {', '.join(columns.dropped)}."] * bool(columns.dropped)
@@ -58,13 +188,8 @@ def read_series(dataset: Dataset, run: Run, path: Path) -> Series:
     timing = read_timing(metadata, len(table), path)
     if not outliers and timing.regular:
         timing = replace(timing, times=timing.times + timing.tr * metadata.get(NON_STEADY, 0))
-    return Series(table, timing, notes)
-
-
-def stated_mean_fd(dataset: Dataset, run: Run) -> float | None:
-    """giga_connectome keeps no motion trace, but states its mean."""
-    stated = read_metadata(dataset.root, run, run.path).get("MeanFramewiseDisplacement")
-    return float(stated) if isinstance(stated, int | float) and np.isfinite(stated) else None
+    values, regions = table.to_numpy(float), region_table(table.columns)
+    return TimeSeries(values, timing.times, timing.tr, regions, share_present(values), notes=tuple(notes))
 
 
 def read_motion(run: Run, volumes: int) -> pd.DataFrame:

@@ -6,9 +6,10 @@ from pathlib import Path
 from typing import Any
 
 from bids_brainode import __version__
+from bids_brainode.atomic import write_bytes
 from bids_brainode.errors import InputError
 from bids_brainode.io.files import read_json, reading
-from bids_brainode.io.folder import publish, staged_files
+from bids_brainode.io.folder import delete
 from bids_brainode.io.names import group_file, reference_folder
 from bids_brainode.io.records import check_format
 from bids_brainode.io.tables import FORMAT_VERSION, write_json
@@ -43,10 +44,13 @@ def read_summaries(output: Path) -> list[Summary]:
 
 def publish_analysis(stage: Path, output: Path, summary: Summary) -> list[str]:
     """Replace an analysis's files with those under `stage`, and return their names."""
-    path, files = output / summary.file("summary"), staged_files(stage)
+    path = output / summary.file("summary")
+    files = sorted(file.relative_to(stage).as_posix() for file in stage.rglob("*") if file.is_file())
     outdated = _read(path).files if path.exists() else []
     write_json(path, asdict(Summary(summary.analysis, complete=False, files=sorted({*outdated, *files}))))
-    publish(stage, output, files, outdated)
+    for name in files:
+        write_bytes(output / name, (stage / name).read_bytes())
+    delete(output, {*outdated} - {*files})
     write_json(path, asdict(summary) | {"files": files})
     return files
 
@@ -55,7 +59,7 @@ def retire_analyses(output: Path, possible: Collection[str]) -> None:
     """Delete analyses that no run belongs to any more, as when a second session puts the session in their names."""
     for summary in map(_read, sorted(output.glob("group/*_summary.json"))):
         if summary.analysis not in possible:
-            publish(output, output, [], [*summary.files, summary.file("summary").as_posix()])
+            delete(output, [*summary.files, summary.file("summary").as_posix()])
 
 
 def _read(path: Path) -> Summary:

@@ -9,9 +9,8 @@ import numpy as np
 
 from bids_brainode.arrays import Floats
 from bids_brainode.errors import InputError
-from bids_brainode.limits import check_limit
-
-PLAUSIBLE_TR = (0.05, 30.0)
+from bids_brainode.io.files import check_limit
+from bids_brainode.timeseries import PLAUSIBLE_TR
 
 
 @dataclass(frozen=True)

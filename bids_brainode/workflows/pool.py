@@ -1,5 +1,6 @@
 """Worker processes under supervision: one that is killed costs its task alone."""
 
+import gc
 import multiprocessing
 import os
 import signal
@@ -82,6 +83,8 @@ class Pool:
 
 
 def _serve(connection: Connection, prepare: Callable[[], None]) -> None:
+    # Imports and figures make so many objects that collecting them as often as usual costs a tenth of the time.
+    gc.set_threshold(100_000)
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     threading.Thread(target=_die_with_parent, daemon=True).start()
     prepare()

@@ -10,16 +10,15 @@ import numpy as np
 
 from bids_brainode.atomic import write_text
 from bids_brainode.errors import InputError, UsageError
+from bids_brainode.io.derivatives import read_run
 from bids_brainode.io.files import fingerprint
 from bids_brainode.io.participants import Participants
 from bids_brainode.io.records import Record, read_records
-from bids_brainode.io.stored import read_scan
 from bids_brainode.learning.devices import choose_device, with_cpu_fallback
 from bids_brainode.learning.loop import Schedule
-from bids_brainode.learning.weights import BUNDLED
-from bids_brainode.settings import Settings
-from bids_brainode.signal.scan import Scan
-from bids_brainode.workflows.messages import logger
+from bids_brainode.messages import logger
+from bids_brainode.settings import BUNDLED, Settings
+from bids_brainode.timeseries import TimeSeries
 
 VALIDATION_SHARE = 0.2
 
@@ -63,10 +62,10 @@ def train_model(options: Training) -> Path:
     return destination
 
 
-def _claim(options: Training, scans: Sequence[Scan]) -> None:
+def _claim(options: Training, scans: Sequence[TimeSeries]) -> None:
     """A checkpoint holds only for the data and the starting point that it began with."""
     path = options.models / f"{options.model}.inputs.checkpoint"
-    data = [hashlib.sha256(scan.denoised.tobytes() + scan.signals.tobytes()).hexdigest() for scan in scans]
+    data = [hashlib.sha256(scan.values.tobytes()).hexdigest() for scan in scans]
     inputs = fingerprint([data, options.preset, options.from_bundled])
     if (
         len(list(options.models.glob(f"{options.model}.*checkpoint"))) > 1
@@ -79,21 +78,21 @@ def _claim(options: Training, scans: Sequence[Scan]) -> None:
     write_text(path, inputs)
 
 
-def _scans(options: Training, outputs: Sequence[Path]) -> list[Scan]:
-    scans = []
+def _scans(options: Training, outputs: Sequence[Path]) -> list[TimeSeries]:
+    scans, kind = [], "denoised" if options.model == "brainode" else "reconstructed"
     for output in outputs:
         records = [record for record in read_records(output) if record.status == "usable"]
         if not records:
             raise InputError(f"{output} has no usable runs. Give the OUTPUT of a participant level.")
         if options.model == "hyperbrain":
             records = _controls(options, output, records)
-        elif filtered := [record for record in records if record.quality["prefiltered"]]:
+        elif filtered := [record for record in records if record.quality.prefiltered]:
             # A filter gives hidden samples away, and a model that learns to rely on that fails on real gaps.
             logger.warning("%d runs of %s arrived low-passed, and are left out.", len(filtered), output)
-            records = [record for record in records if not record.quality["prefiltered"]]
+            records = [record for record in records if not record.quality.prefiltered]
         if not records:
             raise InputError(f"Every run of {output} arrived low-passed. BrainODE learns from unfiltered series only.")
-        scans += [read_scan(output, record) for record in records]
+        scans += [read_run(output, record, kind) for record in records]
     return scans
 
 
@@ -125,10 +124,12 @@ def _controls(options: Training, output: Path, records: Sequence[Record]) -> lis
     return [record for record in records if (record.label, record.entities.get("ses")) in controls]
 
 
-def _split(options: Training, scans: list[Scan], validation: list[Scan]) -> tuple[list[Scan], list[Scan]]:
-    people = sorted({scan.person for scan in scans})
+def _split(
+    options: Training, scans: list[TimeSeries], validation: list[TimeSeries]
+) -> tuple[list[TimeSeries], list[TimeSeries]]:
+    people = sorted({scan.participant for scan in scans})
     if validation:
-        if shared := sorted({scan.person for scan in validation} & set(people)):
+        if shared := sorted({scan.participant for scan in validation} & set(people)):
             raise UsageError(
                 f"{shared[0]} is in both the training and the validation outputs. Keep each person to one."
             )
@@ -137,4 +138,6 @@ def _split(options: Training, scans: list[Scan], validation: list[Scan]) -> tupl
         raise InputError("Training needs at least two people, so that one can be held out for validation.")
     count = max(1, round(VALIDATION_SHARE * len(people)))
     held_out = set(np.random.default_rng(options.random_seed).choice(people, count, replace=False))
-    return [scan for scan in scans if scan.person not in held_out], [scan for scan in scans if scan.person in held_out]
+    return [scan for scan in scans if scan.participant not in held_out], [
+        scan for scan in scans if scan.participant in held_out
+    ]

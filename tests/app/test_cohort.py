@@ -5,12 +5,12 @@ import json
 import numpy as np
 import pandas as pd
 import pytest
+from bids_brainode.normative.design import Design
+from bids_brainode.normative.groups import contrast_groups
 
 from bids_brainode.errors import InputError, UsageError
 from bids_brainode.io.records import Record
-from bids_brainode.normative.design import Design
-from bids_brainode.normative.groups import contrast_groups
-from bids_brainode.normative.people import Person
+from bids_brainode.normative.covariates import Person
 from bids_brainode.settings import Settings
 from bids_brainode.workflows.cohort import assemble
 from tests.studies import add_series, document, made_up_series, table
@@ -31,7 +31,7 @@ def cohort(tmp_path):
         people.to_csv(tmp_path / "participants.tsv", sep="\t", index=False)
         (tmp_path / "participants.json").write_text(json.dumps(sidecar or {}))
         usable = {
-            str(label): [Record({"sub": str(label), **run}, "Toy", "usable", quality={"mean_fd": None}) for run in own]
+            str(label): [Record({"sub": str(label), **run}, "Toy", "usable") for run in own]
             for label, own in enumerate(runs)
         }
         records = [record for own in usable.values() for record in own]

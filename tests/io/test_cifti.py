@@ -6,7 +6,7 @@ from nibabel.cifti2 import BrainModelAxis, LabelAxis, SeriesAxis
 from bids_brainode.errors import InputError
 from bids_brainode.io.atlases import read_atlas
 from bids_brainode.io.bold import region_means
-from bids_brainode.io.cifti import open_cifti
+from bids_brainode.io.images import open_cifti
 from tests.studies import TR, VOLUMES, add_image, document, made_up_series, table
 
 LABELS = np.repeat([0, 7, 3, 9, 4, 5], [8, 8, 8, 8, 4, 4])

@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from bids_brainode.signal.regression import nuisance_basis, passband_dof, regress, varying_regions
+from bids_brainode.signal.denoising import nuisance_basis, passband_dof, regress, varying_regions
 
 
 @st.composite

@@ -1,0 +1,303 @@
+"""The steps of a run as Nipype interfaces. The app runs on these, and you can put them in a workflow of your own.
+
+Each reads its files, calls one public function, and writes BIDS-named files into its working folder. A series is a TSV
+with a JSON sidecar beside it. `__desc__` is the interface's sentence of the methods text.
+"""
+
+import os
+from dataclasses import fields
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+# Nipype would otherwise call home as it is imported.
+os.environ.setdefault("NIPYPE_NO_ET", "1")
+
+import numpy as np
+import pandas as pd
+from nipype.interfaces.base import File, SimpleInterface, TraitedSpec, traits
+
+from bids_brainode.connectivity.estimators import ESTIMATORS, connectome
+from bids_brainode.io import derivatives, methods
+from bids_brainode.io.atlases import Atlas, load_atlases
+from bids_brainode.io.bold import extract
+from bids_brainode.io.files import checksum, read_json, read_numbers
+from bids_brainode.io.names import RUN_FILES, source_stem
+from bids_brainode.io.series import read_confounds
+from bids_brainode.io.sidecars import sidecar
+from bids_brainode.io.tables import write_connectome, write_series
+from bids_brainode.settings import BUNDLED, DEFAULT_ATLAS, STRATEGIES, Cleaning, Settings
+from bids_brainode.signal.denoising import denoise
+from bids_brainode.signal.filtering import filter_series, pass_band
+
+__all__ = ["Connectome", "Denoise", "ExtractTimeSeries", "Reconstruct", "Score"]
+
+
+class _Step(SimpleInterface):
+    def _run_interface(self, runtime: Any) -> Any:
+        folder = Path(runtime.cwd)
+        # A Node deletes the files that are not connected onwards, sidecars among them, except in this folder.
+        self._run(folder / "_nipype" if (folder / "_node.pklz").exists() else folder)
+        return runtime
+
+    def _run(self, folder: Path) -> None:
+        raise NotImplementedError
+
+    def _output(self, name: str, folder: Path, source: str, kind: str) -> Path:
+        """Name a file of this `kind` after the `source` file, and make it the output `name`."""
+        path = folder / f"{source_stem(source)}_{RUN_FILES[kind]}"
+        self._results[name] = str(path)
+        return path
+
+
+class _SeriesInputs(TraitedSpec):
+    timeseries_file = File(exists=True, mandatory=True, desc="a series, whose sidecar gives its timing")
+    regions_file = File(exists=True, desc="a row per region, with its network and centre")
+
+
+class _Band(TraitedSpec):
+    high_pass = traits.Float(Cleaning.high_pass, usedefault=True, desc="in Hz; 0 is off")
+    low_pass = traits.Float(Cleaning.low_pass, usedefault=True, desc="in Hz; 0 is off")
+
+
+class _ModelInputs(TraitedSpec):
+    weights_file = File(exists=True, desc="from bids-brainode-train; by default the bundled ones")
+    random_seed = traits.Int(0, usedefault=True)
+    device = traits.Enum("auto", "cpu", "cuda", usedefault=True, nohash=True)
+    workers = traits.Int(1, usedefault=True, nohash=True, desc="how many processes share the GPU")
+
+
+def _with_model(name: str, inputs: Any, work: Any) -> tuple[Any, str]:
+    from bids_brainode.learning.weights import with_model
+
+    load = import_module(f"bids_brainode.{name}.model").load_model
+    return with_model(load, _weights(name, inputs), inputs.device, inputs.workers, work)
+
+
+def _weights(name: str, inputs: Any) -> Path:
+    return Path(inputs.weights_file or BUNDLED / f"{name}.safetensors")
+
+
+class _ExtractInputs(TraitedSpec):
+    bold_file = File(exists=True, mandatory=True, desc="a preprocessed NIfTI or CIFTI run, in the atlases' space")
+    mask_file = File(exists=True, desc="its brain mask")
+    atlases = traits.List(
+        traits.Either(File(exists=True), traits.Str, traits.Instance(Atlas)),
+        [DEFAULT_ATLAS],
+        usedefault=True,
+        desc="names or files, as for --atlases",
+    )
+    metadata = traits.Dict(desc="the run's timing; by default from the sidecar beside it")
+    outliers_file = File(exists=True, desc="a column outlier: what these volumes hold never disqualifies a voxel")
+    preload = traits.Bool(False, usedefault=True, nohash=True, desc="import the models on a second core meanwhile")
+
+
+class _ExtractOutputs(TraitedSpec):
+    timeseries_files = traits.List(File(exists=True), desc="one per atlas")
+    regions_files = traits.List(File(exists=True), desc="one per atlas")
+
+
+class ExtractTimeSeries(_Step):
+    """Average a BOLD run within the regions of each atlas, reading it once."""
+
+    input_spec, output_spec = _ExtractInputs, _ExtractOutputs
+
+    @property
+    def __desc__(self) -> str:
+        return methods.extraction([atlas.label for atlas in self._atlases(Path.cwd())])
+
+    def _atlases(self, folder: Path) -> list[Atlas]:
+        given = self.inputs.atlases
+        if all(isinstance(atlas, Atlas) for atlas in given):
+            return list(given)
+        return load_atlases(Settings(folder, folder, atlases=tuple(given)))
+
+    def _run(self, folder: Path) -> None:
+        inputs, bold, atlases = self.inputs, Path(self.inputs.bold_file), self._atlases(folder)
+        beside = bold.with_name(bold.name.partition(".nii")[0].removesuffix(".dtseries") + ".json")
+        metadata = inputs.metadata or (read_json(beside) if beside.exists() else {})
+        kept = read_numbers(Path(inputs.outliers_file))["outlier"].to_numpy() == 0 if inputs.outliers_file else None
+        # The import stays in the main thread, because imports in two can deadlock.
+        meanwhile = (lambda: import_module("bids_brainode.reconstruction")) if inputs.preload else None
+        extracted = extract(bold, inputs.mask_file and Path(inputs.mask_file), atlases, metadata, kept, meanwhile)
+        sources = [path for path in (inputs.bold_file, inputs.mask_file) if path]
+        written = [
+            derivatives.write_raw(folder / f"{source_stem(bold)}_atlas-{atlas.label}", series, sources)
+            for atlas, series in zip(atlases, extracted, strict=True)
+        ]
+        self._results["timeseries_files"], self._results["regions_files"] = map(list, zip(*written, strict=True))
+
+
+class _DenoiseInputs(_SeriesInputs, _Band):
+    confounds_file = File(exists=True, desc="fMRIPrep's; without it, the series count as denoised")
+    denoise_strategy = traits.Enum(*STRATEGIES, usedefault=True)
+    confound_columns = traits.CList(traits.Str, usedefault=True, desc="regress these instead of a strategy")
+    fd_threshold = traits.Float(Cleaning.fd_threshold, usedefault=True, desc="in mm; 0 is off")
+    dvars_threshold = traits.Float(Cleaning.dvars_threshold, usedefault=True, desc="0 is off")
+    dummy_scans = traits.Either(None, traits.Int, usedefault=True, desc="None takes those that fMRIPrep found")
+    min_coverage = traits.Float(Cleaning.min_coverage, usedefault=True)
+
+
+class _DenoiseOutputs(TraitedSpec):
+    timeseries_file = File(exists=True, desc="unfiltered, and n/a where censored")
+    regions_file = File(exists=True)
+    carpet_file = File(exists=True, desc="a picture of the series before regression")
+
+
+class Denoise(_Step):
+    """Censor volumes and regress nuisance signals out, as `denoise` does."""
+
+    input_spec, output_spec = _DenoiseInputs, _DenoiseOutputs
+
+    @property
+    def __desc__(self) -> str:
+        return methods.denoising(Cleaning(**self._options), from_series=not self.inputs.confounds_file)
+
+    @property
+    def _options(self) -> dict[str, Any]:
+        return {option.name: getattr(self.inputs, option.name) for option in fields(Cleaning)}
+
+    def _run(self, folder: Path) -> None:
+        inputs, source = self.inputs, self.inputs.timeseries_file
+        raw = derivatives.read_timeseries(source, inputs.regions_file)
+        confounds = read_confounds(Path(inputs.confounds_file), len(raw.times)) if inputs.confounds_file else None
+        series = denoise(raw, confounds, **self._options)
+        path = self._output("regions_file", folder, source, "coverage")
+        derivatives.write_regions(path, series, [source], MinimumCoverage=inputs.min_coverage)
+        path, sources = self._output("timeseries_file", folder, source, "denoised"), [source, inputs.confounds_file]
+        described = sidecar("denoised", sources, Regressors=series.regressors, DegreesOfFreedom=series.quality.dof)
+        derivatives.write_timeseries(path, series, described)
+        if confounds:
+            path = self._output("carpet_file", folder, source, "carpet")
+            derivatives.write_carpet(path, np.where(series.covered, raw.values, np.nan), ~series.censored)
+
+
+class _ReconstructInputs(_SeriesInputs, _Band, _ModelInputs):
+    reconstruction = traits.Str(Settings.reconstruction, usedefault=True, desc="brainode, linear or spline")
+    target_tr = traits.Either(None, traits.Float, usedefault=True, desc="in seconds; None keeps the acquired rate")
+
+
+class _ReconstructOutputs(TraitedSpec):
+    timeseries_file = File(exists=True, desc="filled, filtered and resampled")
+    native_file = File(exists=True, desc="the same at the acquired rate, for the scrubbed connectome")
+    uncertainty_file = File(exists=True, desc="each sample's SD before filtering")
+    device = traits.Str(desc="where BrainODE ran")
+
+
+class Reconstruct(_Step):
+    """Fill a denoised series and filter it, as `reconstruct` and `filter_series` do, and check the fill on this run."""
+
+    input_spec, output_spec = _ReconstructInputs, _ReconstructOutputs
+
+    @property
+    def __desc__(self) -> str:
+        from bids_brainode.reconstruction import FILLS
+
+        fill = FILLS[self.inputs.reconstruction].description.format(weights=methods.weights(self.inputs.weights_file))
+        return methods.reconstruction(fill, self.inputs.high_pass, self.inputs.low_pass, self.inputs.target_tr)
+
+    def _run(self, folder: Path) -> None:
+        from bids_brainode.brainode.inference import self_check
+        from bids_brainode.reconstruction import fill_at, reconstruct
+
+        inputs, source, method = self.inputs, self.inputs.timeseries_file, self.inputs.reconstruction
+        denoised = derivatives.read_timeseries(source, inputs.regions_file)
+        band = {"high_pass": inputs.high_pass, "low_pass": inputs.low_pass}
+
+        def work(model: Any) -> tuple[Any, ...]:
+            seed = inputs.random_seed
+            check = self_check(denoised.values, denoised.times, denoised.coordinates, model=model, seed=seed)
+            errors = {name: None if np.isnan(value) else round(value, 4) for name, value in check.items()}
+            filled = reconstruct(denoised, method=method, model=model)
+            filled = filled.with_quality(**{f"selfcheck_{name}": value for name, value in errors.items()})
+            series = filter_series(filled, **band, target_tr=inputs.target_tr)
+            sd = fill_at(denoised, series.times, method, model).sd if inputs.target_tr else filled.sd
+            return filled, series, sd, errors
+
+        (filled, series, sd, errors), self._results["device"] = _with_model("brainode", inputs, work)
+        filters = derivatives.software_filters(*pass_band(filled, **band))
+        described = sidecar("reconstructed", [source], Reconstruction=method, SoftwareFilters=filters, SelfCheck=errors)
+        path = self._output("timeseries_file", folder, source, "reconstructed")
+        derivatives.write_timeseries(path, series, described)
+        self._results["native_file"] = str(path)
+        if inputs.target_tr:
+            path = self._output("native_file", folder, source, "native")
+            derivatives.write_timeseries(path, filter_series(filled, **band), described)
+        described = sidecar("uncertainty", [source], Reconstruction=method, **derivatives.timing_of(series))
+        write_series(self._output("uncertainty_file", folder, source, "uncertainty"), sd, series.names, described)
+
+
+class _ConnectomeInputs(TraitedSpec):
+    timeseries_file = File(exists=True, mandatory=True, desc="from Reconstruct")
+    kind = traits.Enum(*ESTIMATORS, usedefault=True)
+
+
+class _ConnectomeOutputs(TraitedSpec):
+    connectome_file = File(exists=True)
+
+
+class Connectome(_Step):
+    """Estimate one kind of connectome, as `connectome` does."""
+
+    input_spec, output_spec = _ConnectomeInputs, _ConnectomeOutputs
+
+    @property
+    def __desc__(self) -> str:
+        estimator = ESTIMATORS[self.inputs.kind]
+        return f"The {estimator.desc} connectome holds {estimator.description}. "
+
+    def _run(self, folder: Path) -> None:
+        source, kind = self.inputs.timeseries_file, self.inputs.kind
+        series = derivatives.read_timeseries(source)
+        samples = int((~series.censored).sum()) if ESTIMATORS[kind].kept_only else len(series.times)
+        described = sidecar(kind, [source], NumberOfVolumes=samples, Notes=series.notes)
+        path = self._output("connectome_file", folder, source, kind)
+        write_connectome(path, connectome(series, kind).to_numpy(), series.names, described)
+
+
+class _ScoreInputs(_SeriesInputs, _ModelInputs):
+    reference_file = File(exists=True, desc="a reference.json; without it, the scores are not calibrated")
+    covariates = traits.Dict(usedefault=True, desc="the person's value of each covariate that the reference has")
+
+
+class _ScoreOutputs(TraitedSpec):
+    hyperedges_file = File(exists=True)
+    scores_file = File(exists=True, desc="a row per region")
+    notes = traits.List(traits.Str)
+
+
+class Score(_Step):
+    """Score a reconstructed series' hyperedges and regions: alone, or as `NormativeModel.score` does."""
+
+    input_spec, output_spec = _ScoreInputs, _ScoreOutputs
+
+    @property
+    def __desc__(self) -> str:
+        return methods.scoring(self.inputs.weights_file, calibrated=bool(self.inputs.reference_file))
+
+    def _run(self, folder: Path) -> None:
+        from bids_brainode.hyperbrain.detection import score_run
+        from bids_brainode.normative.model import open_reference
+
+        inputs, source = self.inputs, self.inputs.timeseries_file
+        series = derivatives.read_timeseries(source, inputs.regions_file)
+        if inputs.reference_file:
+            model, digest = open_reference(Path(inputs.reference_file).parent)
+            scores = model.score(series, inputs.covariates)
+            hyperedges, regions = scores.hyperedges.drop(columns="run"), scores.regions
+            basis = {"Calibrated": True, "Reference": digest}
+            whole, notes = derivatives.person_scores(scores.z, scores.p), [model.reference_note]
+        else:
+            found, _ = _with_model(
+                "hyperbrain", inputs, lambda model: score_run(series, model, seed=inputs.random_seed)
+            )
+            members = [tuple(np.take(series.names, group)) for group in found.members]
+            columns = {"onset": found.onsets, "duration": found.durations, "regions": members, "score": found.scores}
+            hyperedges = pd.DataFrame(columns).assign(direction=np.nan)
+            regions = pd.DataFrame({"region": series.names, "score": found.regions})
+            basis, whole, notes = {"Calibrated": False, "Weights": checksum(_weights("hyperbrain", inputs))}, {}, []
+        path = self._output("hyperedges_file", folder, source, "hyperedges")
+        derivatives.write_hyperedges(path, hyperedges, series.names, [source], **basis)
+        path = self._output("scores_file", folder, source, "regions")
+        derivatives.write_scores(path, "regions", regions, [source], **basis, **whole)
+        self._results["notes"] = notes

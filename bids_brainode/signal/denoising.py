@@ -1,0 +1,198 @@
+"""`denoise`: censor a run's volumes, and regress nuisance signals out of the kept ones."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+from scipy.fft import dct
+
+from bids_brainode.arrays import Floats, Mask
+from bids_brainode.errors import InputError
+from bids_brainode.settings import STRATEGIES, Cleaning
+from bids_brainode.signal.censoring import exceeds, leading
+from bids_brainode.signal.confounds import Confounds
+from bids_brainode.signal.filtering import check_band, is_low_passed
+from bids_brainode.timeseries import Quality, TimeSeries, as_floats, as_series, share_present
+
+
+@dataclass(frozen=True)
+class Design:
+    """What to censor and regress in a run, whatever its atlas. `flags` has a row per volume, and a column per cause."""
+
+    flags: pd.DataFrame
+    kept: Mask
+    regressors: list[str]
+    basis: Floats
+    quality: Quality
+
+
+def denoise(
+    series: TimeSeries | pd.DataFrame | ArrayLike,
+    confounds: Any = None,
+    *,
+    tr: float | None = None,
+    confounds_metadata: Mapping[str, Any] | None = None,
+    **options: Any,
+) -> TimeSeries:
+    """Censor the volumes with too much motion, and regress nuisance signals out of the others.
+
+    Parameters
+    ----------
+    series : TimeSeries, data frame or (volumes, regions) array
+        Region means. Rows of NaN count as censored.
+    confounds : data frame or (volumes, columns) array, optional
+        A data frame is fMRIPrep's confounds table. Every column of an array is regressed out, and censors nothing.
+        Without either, the series count as denoised.
+    tr
+        In seconds. A `TimeSeries` has its own.
+    confounds_metadata
+        The content of the table's JSON file, which the `compcor` strategies need.
+    **options
+        The command's, with its defaults: `denoise_strategy`, `confound_columns`, `fd_threshold`, `dvars_threshold`,
+        `dummy_scans` and `min_coverage`. `high_pass` and `low_pass` only say where to count the degrees of freedom.
+
+    Returns
+    -------
+    TimeSeries
+        Unfiltered, with NaN in the censored volumes and in regions that are not covered. No run is refused for having
+        little data: its `quality` has the figures by which the command would exclude it.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import pandas as pd
+    >>> from bids_brainode import denoise
+    >>> rng = np.random.default_rng(0)
+    >>> confounds = pd.DataFrame({"csf": rng.normal(size=200), "framewise_displacement": 0.1})
+    >>> confounds.loc[50, "framewise_displacement"] = 2.0
+    >>> series = denoise(rng.normal(size=(200, 30)), confounds, tr=2, confound_columns=["csf"])
+    >>> np.flatnonzero(series.censored).tolist(), series.quality.seconds_kept
+    ([50], 398.0)
+    """
+    series, cleaning = as_series(series, tr), Cleaning(**options)
+    if not isinstance(confounds, Confounds | pd.DataFrame | None):
+        columns = np.atleast_2d(as_floats(confounds, "confounds").T).T
+        confounds = pd.DataFrame(columns).add_prefix("confound_")
+        cleaning = replace(cleaning, confound_columns=["*"], fd_threshold=0, dvars_threshold=0)
+    if isinstance(confounds, pd.DataFrame):
+        table = pd.DataFrame(as_floats(confounds, "confounds"), columns=confounds.columns.astype(str))
+        confounds = Confounds("The confounds table", table, lambda: confounds_metadata or {})
+    design = design_for(series.censored & series.covered.any(), series.tr, confounds, cleaning, series.quality.mean_fd)
+    present = ~np.isnan(series.values[design.kept])
+    if design.regressors and (present.any(0) != present.all(0)).any():
+        raise InputError("Some regions lack samples that others have, so they cannot share a regression.")
+    values = regress(series.values, design.basis, design.kept)
+    coverage = np.asarray(series.regions.get("coverage", 1.0)) * present.sum(0) / max(len(present), 1)
+    coverage = np.where(varying_regions(values, series.values), coverage, 0)
+    covered = (coverage > 0) & (coverage >= cleaning.min_coverage)
+    values[:, ~covered] = np.nan
+    regions = series.regions.drop(columns=["coverage", "covered"], errors="ignore")
+    regions.insert(1, "coverage", coverage)
+    regions.insert(2, "covered", covered.astype(int))
+    measured = share_present(values)
+    prefiltered = confounds is None and is_low_passed(values, series.tr)
+    quality = replace(design.quality, regions=len(covered), regions_lost=int((~covered).sum()), prefiltered=prefiltered)
+    return TimeSeries(
+        values,
+        series.times,
+        series.tr,
+        regions,
+        measured,
+        series.participant,
+        quality,
+        series.notes,
+        (*design.regressors,),
+    )
+
+
+def design_for(
+    missing: Mask, tr: float, confounds: Confounds | None, options: Cleaning, mean_fd: float | None = None
+) -> Design:
+    """`missing` (volumes,) have no data. `mean_fd` stands in where the confounds do not give it."""
+    _check(options)
+    volumes, dummies = len(missing), options.dummy_scans
+    flags = pd.DataFrame(False, range(volumes), ["framewise_displacement", "dvars", "non_steady_state"])
+    flags["non_steady_state"], flags["missing"] = leading(volumes, dummies or 0), missing
+    regressors = pd.DataFrame(index=range(volumes))
+    if confounds:
+        if len(confounds.table) != volumes:
+            raise InputError(f"{confounds.source} has {len(confounds.table)} rows, but the run has {volumes} volumes.")
+        if options.fd_threshold:
+            flags["framewise_displacement"] = exceeds(confounds.trace("framewise_displacement"), options.fd_threshold)
+        if options.dvars_threshold:
+            flags["dvars"] = exceeds(confounds.trace("std_dvars"), options.dvars_threshold)
+        if dummies is None:
+            flags["non_steady_state"] = confounds.non_steady_state()
+        mean_fd = mean_displacement(confounds.table, mean_fd)
+    kept = ~flags.any(axis=1).to_numpy()
+    if confounds:
+        regressors = confounds.regressors(options.denoise_strategy, options.confound_columns, kept)
+    basis = nuisance_basis(regressors.to_numpy(float), kept)
+    dof = round(passband_dof(basis, kept, tr, options.high_pass, options.low_pass), 2)
+    quality = Quality(
+        volumes, tr, int((~kept).sum()), round(float(kept.sum() * tr), 6), mean_fd, regressors.shape[1], dof
+    )
+    return Design(flags, kept, list(regressors), basis, quality)
+
+
+def mean_displacement(motion: pd.DataFrame, otherwise: float | None) -> float | None:
+    displacement = motion.get("framewise_displacement", pd.Series(dtype=float)).dropna()
+    return round(float(displacement.mean()), 6) if len(displacement) else otherwise
+
+
+def _check(options: Cleaning) -> None:
+    if options.denoise_strategy not in STRATEGIES:
+        raise InputError(f"There is no strategy {options.denoise_strategy!r}. Choose from {', '.join(STRATEGIES)}.")
+    if isinstance(options.confound_columns, str):
+        raise InputError("Give confound_columns as a list of names.")
+    for name in ("fd_threshold", "dvars_threshold", "dummy_scans", "min_coverage"):
+        if not (getattr(options, name) or 0) >= 0 or options.min_coverage > 1:
+            raise InputError(f"{name} cannot be negative, nor min_coverage over 1.")
+    check_band(options.high_pass, options.low_pass)
+
+
+def nuisance_basis(confounds: Floats, kept: Mask) -> Floats:
+    """An orthonormal (kept volumes, rank) basis of a constant and the (volumes, columns) confounds.
+
+    With no columns it is empty, so that the series keep their means.
+    """
+    design = confounds[kept]
+    if design.size == 0:
+        return np.empty((len(design), 0))
+    # Squared rotations are 1e-8 and squared tissue means 1e8: without scaling, the rank test would drop the former.
+    design = design[:, np.ptp(design, axis=0) > 0]
+    design = (design - design.mean(0)) / design.std(0)
+    vectors, lengths, _ = np.linalg.svd(np.column_stack([np.ones(len(design)), design]), full_matrices=False)
+    return vectors[:, lengths > 1e-10 * lengths[0]]
+
+
+def regress(signals: Floats, basis: Floats, kept: Mask) -> Floats:
+    """Residuals of (volumes, regions) on `basis`, with NaN in the censored volumes, whose values are never read."""
+    residuals = np.full(signals.shape, np.nan)
+    residuals[kept] = signals[kept] - basis @ (basis.T @ signals[kept]) if basis.size else signals[kept]
+    return residuals
+
+
+def varying_regions(residuals: Floats, signals: Floats) -> Mask:
+    """The regions with more left in their `residuals` than the rounding error of their `signals`."""
+    present = ~np.isnan(residuals)
+    spread = residuals.max(0, where=present, initial=-np.inf) - residuals.min(0, where=present, initial=np.inf)
+    return spread > 1e-9 * np.abs(signals).max(0, where=present, initial=0)
+
+
+def passband_dof(basis: Floats, kept: Mask, tr: float, high_pass: float, low_pass: float) -> float:
+    """Degrees of freedom left in the pass band after censoring and regression.
+
+    The kept volumes contribute the band's share of all frequencies, and each regressor takes away the
+    share of its energy that lies in the band.
+    """
+    frequencies = np.arange(len(kept)) / (2 * len(kept) * tr)
+    in_band = (frequencies >= high_pass) & (frequencies <= (low_pass or np.inf))
+    padded = np.zeros((len(kept), basis.shape[1]))
+    padded[kept] = basis
+    spent = (dct(padded, axis=0, norm="ortho")[in_band] ** 2).sum()
+    # Gaps spread the band's functions, so the estimate must not exceed what regression leaves in all bands.
+    return float(np.clip(in_band.mean() * kept.sum() - spent, 0, kept.sum() - basis.shape[1]))
