@@ -5,7 +5,7 @@ with a JSON sidecar beside it. `__desc__` is the interface's sentence of the met
 """
 
 import os
-from dataclasses import fields
+from dataclasses import fields, replace
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -17,16 +17,18 @@ import numpy as np
 import pandas as pd
 from nipype.interfaces.base import File, SimpleInterface, TraitedSpec, traits
 
+from bids_brainode.connectivity.broadband import LITTLE_GAIN
 from bids_brainode.connectivity.estimators import ESTIMATORS, connectome
 from bids_brainode.io import derivatives, methods
 from bids_brainode.io.atlases import Atlas, load_atlases
 from bids_brainode.io.bold import extract
+from bids_brainode.io.events import TASK_LEFT_IN, is_task, read_events
 from bids_brainode.io.files import checksum, read_json, read_numbers
-from bids_brainode.io.names import RUN_FILES, source_stem
+from bids_brainode.io.names import RUN_FILES, entities_of, source_stem
 from bids_brainode.io.series import read_confounds
 from bids_brainode.io.sidecars import sidecar
 from bids_brainode.io.tables import write_connectome, write_series
-from bids_brainode.settings import BUNDLED, DEFAULT_ATLAS, STRATEGIES, Cleaning, Settings
+from bids_brainode.settings import BUNDLED, DEFAULT_ATLAS, MOTION_FILTERS, STRATEGIES, TASK_MODELS, Cleaning, Settings
 from bids_brainode.signal.denoising import denoise
 from bids_brainode.signal.filtering import filter_series, pass_band
 
@@ -104,7 +106,7 @@ class ExtractTimeSeries(_Step):
 
     @property
     def __desc__(self) -> str:
-        return methods.extraction([atlas.label for atlas in self._atlases(Path.cwd())])
+        return methods.extraction(self._atlases(Path.cwd()))
 
     def _atlases(self, folder: Path) -> list[Atlas]:
         given = self.inputs.atlases
@@ -134,6 +136,15 @@ class _DenoiseInputs(_SeriesInputs, _Band):
     confound_columns = traits.CList(traits.Str, usedefault=True, desc="regress these instead of a strategy")
     fd_threshold = traits.Float(Cleaning.fd_threshold, usedefault=True, desc="in mm; 0 is off")
     dvars_threshold = traits.Float(Cleaning.dvars_threshold, usedefault=True, desc="0 is off")
+    motion_filter_type = traits.Enum(*MOTION_FILTERS, usedefault=True, desc="takes breathing out of FD")
+    band_stop_min = traits.Either(None, traits.Float, usedefault=True, desc="breaths a minute, for lp and notch")
+    band_stop_max = traits.Either(None, traits.Float, usedefault=True, desc="breaths a minute, for notch")
+    head_radius = traits.Float(Cleaning.head_radius, usedefault=True, desc="in mm")
+    censor_before = traits.Int(0, usedefault=True, desc="volumes ahead of each one over a threshold")
+    censor_after = traits.Int(0, usedefault=True, desc="volumes behind it")
+    min_stretch = traits.Float(0, usedefault=True, desc="censor kept stretches of fewer seconds")
+    events_file = File(desc="the run's events.tsv, which only task_regression opens")
+    task_regression = traits.Enum(*TASK_MODELS, usedefault=True)
     dummy_scans = traits.Either(None, traits.Int, usedefault=True, desc="None takes those that fMRIPrep found")
     min_coverage = traits.Float(Cleaning.min_coverage, usedefault=True)
 
@@ -161,10 +172,16 @@ class Denoise(_Step):
         inputs, source = self.inputs, self.inputs.timeseries_file
         raw = derivatives.read_timeseries(source, inputs.regions_file)
         confounds = read_confounds(Path(inputs.confounds_file), len(raw.times)) if inputs.confounds_file else None
-        series = denoise(raw, confounds, **self._options)
+        events_file = inputs.events_file if inputs.task_regression != "none" else None
+        if not events_file and (inputs.events_file or is_task(entities_of(source))):
+            raw = replace(raw, notes=(*raw.notes, TASK_LEFT_IN))
+        series = denoise(
+            raw, confounds, events=read_events(Path(events_file)) if events_file else None, **self._options
+        )
         path = self._output("regions_file", folder, source, "coverage")
         derivatives.write_regions(path, series, [source], MinimumCoverage=inputs.min_coverage)
-        path, sources = self._output("timeseries_file", folder, source, "denoised"), [source, inputs.confounds_file]
+        path = self._output("timeseries_file", folder, source, "denoised")
+        sources = [source, inputs.confounds_file, events_file]
         described = sidecar("denoised", sources, Regressors=series.regressors, DegreesOfFreedom=series.quality.dof)
         derivatives.write_timeseries(path, series, described)
         if confounds:
@@ -228,7 +245,7 @@ class Reconstruct(_Step):
 
 
 class _ConnectomeInputs(TraitedSpec):
-    timeseries_file = File(exists=True, mandatory=True, desc="from Reconstruct")
+    timeseries_file = File(exists=True, mandatory=True, desc="from Reconstruct; for broadband, from Denoise")
     kind = traits.Enum(*ESTIMATORS, usedefault=True)
 
 
@@ -250,7 +267,8 @@ class Connectome(_Step):
         source, kind = self.inputs.timeseries_file, self.inputs.kind
         series = derivatives.read_timeseries(source)
         samples = int((~series.censored).sum()) if ESTIMATORS[kind].kept_only else len(series.times)
-        described = sidecar(kind, [source], NumberOfVolumes=samples, Notes=series.notes)
+        notes = [*series.notes, *[LITTLE_GAIN] * (ESTIMATORS[kind].unfiltered and series.quality.prefiltered)]
+        described = sidecar(kind, [source], NumberOfVolumes=samples, Notes=notes)
         path = self._output("connectome_file", folder, source, kind)
         write_connectome(path, connectome(series, kind).to_numpy(), series.names, described)
 

@@ -9,12 +9,21 @@ BUNDLED = Path(__file__).parent / "data"
 DEFAULT_ATLAS = "Seitzman300"
 MODELS = ("brainode", "hyperbrain")
 STRATEGIES = ("simple", "simple+gsr", "compcor", "compcor+gsr", "36P", "none")
+MOTION_FILTERS = ("auto", "lp", "notch", "none")
+# In mm.
+HEAD_RADII = (10, 100)
+TASK_MODELS = ("none", "hrf", "fir")
 
 # Series from another tool count as denoised, so these do not apply to them.
-DENOISING = ("denoise_strategy", "confound_columns", "fd_threshold", "dvars_threshold")
+DENOISING = (
+    *("denoise_strategy", "confound_columns", "fd_threshold", "dvars_threshold"),
+    *("motion_filter_type", "band_stop_min", "band_stop_max", "head_radius"),
+    *("censor_before", "censor_after", "min_stretch"),
+)
 # What the stored series are made with. A reference fits only runs that agree on all of these.
 PREPROCESSING = (
     *DENOISING,
+    "task_regression",
     "dummy_scans",
     "min_coverage",
     "high_pass",
@@ -24,6 +33,14 @@ PREPROCESSING = (
 )
 # These change results too, so one output folder holds one value of each.
 RESULT_OPTIONS = (*PREPROCESSING, "space", "min_time", "max_censored", "min_dof", "random_seed")
+# What version 0.1.0 did in place of the options that came later. It had no motion filter either, and results that
+# follow it in that have no `motion_filter_type` among their settings.
+AS_IN_0_1: dict[str, object] = {
+    **dict.fromkeys(("band_stop_min", "band_stop_max")),
+    **dict.fromkeys(("censor_before", "censor_after", "min_stretch"), 0),
+    "head_radius": 50.0,
+    "task_regression": "none",
+}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -34,6 +51,14 @@ class Cleaning:
     confound_columns: Sequence[str] = ()
     fd_threshold: float = 0.5
     dvars_threshold: float = 0.0
+    motion_filter_type: str = "auto"
+    band_stop_min: float | None = None
+    band_stop_max: float | None = None
+    head_radius: float = 50.0
+    censor_before: int = 0
+    censor_after: int = 0
+    min_stretch: float = 0.0
+    task_regression: str = "none"
     dummy_scans: int | None = None
     min_coverage: float = 0.5
     high_pass: float = 0.01
@@ -53,6 +78,7 @@ class Settings(Cleaning):
     task_id: tuple[str, ...] = ()
     space: str | None = None
     bids_filter_file: Path | None = None
+    raw_dataset: Path | None = None
     same_study: bool = False
 
     atlases: tuple[str, ...] = ()
@@ -66,6 +92,8 @@ class Settings(Cleaning):
     target_tr: float | None = None
     models: Path | None = None
 
+    exclude_label: tuple[str, ...] = ()
+    max_mean_fd: float | None = None
     participants_file: Path | None = None
     group_column: str | None = None
     control_label: str | None = None
@@ -89,6 +117,22 @@ class Settings(Cleaning):
     def weights(self, model: str) -> Path:
         """The weights in `--models` if it has this model's, else the bundled ones."""
         return self.own_weights(model) or BUNDLED / f"{model}.safetensors"
+
+
+def motion_filter_problem(kind: str, band_stop_min: float | None, band_stop_max: float | None) -> str | None:
+    """What is wrong, if the type of filter lacks its stop band or would ignore it."""
+    if kind not in MOTION_FILTERS:
+        return f"--motion-filter-type {kind} is none of {', '.join(MOTION_FILTERS)}"
+    if (band_stop_min is not None, band_stop_max is not None) != (kind in ("lp", "notch"), kind == "notch"):
+        return (
+            f"--motion-filter-type is {kind}. notch takes --band-stop-min and --band-stop-max, lp takes "
+            "--band-stop-min alone, and auto and none take neither"
+        )
+    if band_stop_min is not None and not (
+        band_stop_min >= 1 and (band_stop_max is None or band_stop_min < band_stop_max)
+    ):
+        return "--band-stop-min is in breaths a minute, not Hz: 1 or more, and under --band-stop-max"
+    return None
 
 
 def option(name: str) -> str:

@@ -24,6 +24,7 @@ class Quality:
     volumes_flagged: int = 0
     seconds_kept: float = 0.0
     mean_fd: float | None = None
+    breathing_rate: float | None = None
     regressors: int = 0
     dof: float = 0.0
     regions: int = 0

@@ -7,9 +7,17 @@ from dataclasses import fields
 from typing import Any
 
 from bids_brainode.cli.arguments import Parser, absolute, add_computing, granted_cores, limit_threads, number, run
-from bids_brainode.settings import DEFAULT_ATLAS, STRATEGIES, Settings
+from bids_brainode.settings import (
+    DEFAULT_ATLAS,
+    HEAD_RADII,
+    MOTION_FILTERS,
+    STRATEGIES,
+    TASK_MODELS,
+    Settings,
+    motion_filter_problem,
+)
 
-AMOUNT, SHARE = number(float, 0), number(float, 0, 1)
+AMOUNT, SHARE, COUNT = number(float, 0), number(float, 0, 1), number(int, 0)
 
 
 def build_parser() -> Parser:
@@ -35,9 +43,12 @@ def build_parser() -> Parser:
     add("--space", "only BOLD in this space (the atlas's own)", metavar="LABEL", type=_space)
     add("--bids-filter-file", 'JSON whose "bold" entry is a PyBIDS query', metavar="FILE", type=absolute)
 
+    add("--raw-dataset", "the BIDS dataset with the events (the one around INPUT)", metavar="DIR", type=absolute)
+
     add = _section(parser, "atlas")
-    known = f"{DEFAULT_ATLAS}, Schaefer100 to Schaefer1000, Craddock200, Craddock400"
-    add("--atlases", f"{known}, or a label image or dlabel file ({DEFAULT_ATLAS})", metavar="NAME_OR_PATH", **many)
+    known = f"{DEFAULT_ATLAS}, Schaefer100 to Schaefer1000 (add x17 for 17 networks), Craddock200, Craddock400"
+    files = "a label image, a dlabel file, a 4D image of maps or a table of spheres"
+    add("--atlases", f"{known}, or {files} ({DEFAULT_ATLAS})", metavar="NAME_OR_PATH", **many)
     add("--atlas-cache", "folder that bids-brainode-fetch filled", metavar="DIR", type=absolute)
 
     add = _section(parser, "clean")
@@ -47,8 +58,16 @@ def build_parser() -> Parser:
         choices=STRATEGIES,
     )
     add("--confound-columns", "regress these columns instead of a strategy; * is a wildcard", metavar="NAME", **many)
+    add("--task-regression", "also regress the responses to the run's events", choices=TASK_MODELS)
     add("--fd-threshold --fd-thresh", "censor volumes that moved more; 0 is off", metavar="MM", type=AMOUNT)
     add("--dvars-threshold", "censor volumes with a higher standardised DVARS; 0 is off", metavar="X", type=AMOUNT)
+    add("--motion-filter-type", "take breathing out of FD; auto finds it at a TR under 1.5 s", choices=MOTION_FILTERS)
+    add("--band-stop-min", "in breaths a minute: where lp cuts, or the notch starts", metavar="BPM", type=AMOUNT)
+    add("--band-stop-max", "where the notch ends", metavar="BPM", type=AMOUNT)
+    add("--head-radius", "turns rotations into FD; less for children", metavar="MM", type=number(float, *HEAD_RADII))
+    add("--censor-before", "also censor this many volumes before each over a threshold", metavar="N", type=COUNT)
+    add("--censor-after", "and this many after it", metavar="N", type=COUNT)
+    add("--min-stretch", "censor the stretches left that are shorter", metavar="SECONDS", type=AMOUNT)
     add(
         "--dummy-scans",
         "censor this many first volumes (auto: those that fMRIPrep found)",
@@ -71,6 +90,10 @@ def build_parser() -> Parser:
     add("--reconstruction", "fill censored volumes by brainode, linear or spline", metavar="METHOD")
     add("--target-tr", "resample to this TR (native)", metavar="SECONDS", type=_target_tr)
     add("--models", "folder of weights from bids-brainode-train (bundled)", metavar="DIR", type=absolute)
+
+    add = _section(parser, "leave out of the group level")
+    add("--exclude-label", "people, as 07, or runs, as 07_run-2", metavar="LABEL", type=_label("sub"), **many)
+    add("--max-mean-fd", "runs with a higher mean FD (off)", metavar="MM", type=AMOUNT)
 
     add = _section(parser, "norms")
     add(
@@ -124,6 +147,8 @@ def parse_settings(arguments: list[str] | None) -> Settings:
     settings = Settings(**{field.name: values[field.name] for field in fields(Settings) if field.name in values})
     if 0 < settings.low_pass <= settings.high_pass:
         parser.error(f"--high-pass {settings.high_pass:g} must be under --low-pass {settings.low_pass:g}")
+    if problem := motion_filter_problem(settings.motion_filter_type, settings.band_stop_min, settings.band_stop_max):
+        parser.error(problem)
     return settings
 
 

@@ -9,6 +9,9 @@ from scipy.fft import dct, idct
 from scipy.ndimage import gaussian_filter1d
 
 from bids_brainode.arrays import Floats, Mask
+from bids_brainode.errors import InputError
+from bids_brainode.signal.resampling import interpolate, measured_share, native_grid
+from bids_brainode.timeseries import TimeSeries
 
 # In Hz: from fMRIPrep's cosine drifts to the Nyquist frequency of a TR of 2 s, above which lies most breathing.
 BAND = (0.008, 0.25)
@@ -16,33 +19,49 @@ BAND = (0.008, 0.25)
 NEIGHBOURHOOD = 0.018
 # A frequency or volume is divided by its power, raised to these. Higher values trade reliability for less motion.
 FREQUENCY_EXPONENT, VOLUME_EXPONENT = 0.3, 0.15
+LITTLE_GAIN = "These series arrived low-passed, so the broadband connectome has little to gain over the usual one."
 
 
-def broadband_samples(filled: Floats, kept: Mask, tr: float) -> Floats:
-    """The weighted (kept volumes, regions), whose correlations are the connectome. Each region has an SD of 1.
+def broadband(series: TimeSeries) -> Floats:
+    """(regions, regions) from the measured samples of unfiltered series. All NaN if the run has next to none in `BAND`.
 
-    `filled` is (volumes, regions) on a regular grid, unfiltered. The censored volumes' fills only serve the low-pass
-    of a fast TR. Weights are relative, so the result does not shift with the amount of data. A NaN region stays NaN.
+    The weights are relative, and nothing is shrunk, so the result does not shift with the amount of data.
     """
-    samples = np.full((kept.sum(), filled.shape[1]), np.nan)
-    covered = np.ptp(filled[kept], axis=0) > 0
-    hertz = np.arange(len(filled)) / (2 * len(filled) * tr)
-    slow, fast = hertz < BAND[0], hertz > BAND[1]
-    if kept.sum() - slow.sum() < 2 or (~slow & ~fast).sum() < 2:
-        raise ValueError(f"{kept.sum()} volumes at a TR of {tr:g} s are too few for a broadband connectome.")
-    signals = filled[:, covered]
-    if fast.any():
-        signals = _to_time(_to_frequency(signals) * ~fast[:, None])
-    drifts = _to_time(np.eye(len(filled), slow.sum()))[kept]
-    padded = np.zeros(signals.shape)
-    padded[kept] = _unit(signals[kept] - drifts @ np.linalg.lstsq(drifts, signals[kept])[0])
+    if series.filled is not None:
+        raise InputError("The broadband connectome takes the series from denoise, before any filling or filtering.")
+    grid, matrix = native_grid(series.times, series.tr), np.full((len(series.regions),) * 2, np.nan)
+    varying = np.fmax.reduce(series.values) > np.fmin.reduce(series.values)
+    values = series.values[:, varying]
+    patterns, pattern_of_region = np.unique(~np.isnan(values), axis=1, return_inverse=True)
+    shares = [measured_share(1.0 * pattern, series.times, series.tr, grid) for pattern in patterns.T]
+    present = np.reshape(shares, (-1, len(grid))).T[:, pattern_of_region.ravel()] >= 0.5
+    hertz = np.arange(len(grid)) / (2 * len(grid) * series.tr)
+    if present.any(1).sum() - (hertz < BAND[0]).sum() < 3:
+        return matrix
+    samples = _weighted(interpolate(values, series.times, grid, "linear"), present, hertz)
+    # Cells that only one region of a pair lacks would lower their r.
+    shared = 1.0 * present.T @ present
+    with np.errstate(divide="ignore", invalid="ignore"):
+        overlap = np.where(shared >= 3, shared / np.sqrt(np.outer(shared.diagonal(), shared.diagonal())), np.nan)
+    correlations = (samples.T @ samples / len(samples) / overlap).clip(-1, 1)
+    np.fill_diagonal(correlations, 1)
+    matrix[np.ix_(varying, varying)] = correlations
+    return matrix
+
+
+def _weighted(bridged: Floats, present: Mask, hertz: Floats) -> Floats:
+    """The kept volumes, weighted, with an SD of 1. The lines across the gaps only serve the low-pass of a fast TR."""
+    slow, fast, kept = hertz < BAND[0], hertz > BAND[1], present.any(1)
+    signals = _to_time(_to_frequency(bridged) * ~fast[:, None])[kept]
+    drifts = _to_time(np.eye(len(hertz), slow.sum()))[kept]
+    padded = np.zeros(bridged.shape)
+    padded[kept] = _unit((signals - drifts @ np.linalg.lstsq(drifts, signals)[0]) * present[kept])
 
     spectrum, band = _to_frequency(padded), ~slow & ~fast
     power = _power(spectrum[band])
     spectrum[band] /= (power / gaussian_filter1d(power, NEIGHBOURHOOD / hertz[1], axis=0)) ** FREQUENCY_EXPONENT
     volumes = _unit(_to_time(spectrum)[kept])
-    samples[:, covered] = _unit(volumes / _power(volumes) ** VOLUME_EXPONENT)
-    return samples
+    return _unit(volumes / _power(volumes) ** VOLUME_EXPONENT)
 
 
 def _to_frequency(signals: Floats) -> Floats:
@@ -58,4 +77,4 @@ def _power(rows: Floats) -> Floats:
 
 
 def _unit(signals: Floats) -> Floats:
-    return (signals - signals.mean(0)) / signals.std(0)
+    return (signals - signals.mean(0)) / signals.std(0).clip(1e-300)

@@ -8,6 +8,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from bids_brainode.arrays import Floats
+from bids_brainode.connectivity.broadband import BAND, broadband
 from bids_brainode.errors import InputError
 from bids_brainode.timeseries import TimeSeries, as_series
 
@@ -19,16 +20,23 @@ class Estimator:
     """`estimate` gets the covered regions' (samples, regions) values, and the variance that each lost to filling.
 
     `stat` and `desc` name its files, and `description` goes into their sidecars and the methods text. The participant
-    level writes those that are `stored`, and the group level their means.
+    level writes those that are `stored`, and the group level their means. An `unfiltered` one gets the `TimeSeries`
+    from `denoise` instead, and returns every region.
     """
 
-    estimate: Callable[[Floats, Floats], Floats]
+    estimate: Callable[..., Floats]
     stat: str
     desc: str
     description: str
     kept_only: bool = False
+    unfiltered: bool = False
     stored: bool = True
     measure: str = "Pearson correlation"
+
+    @property
+    def stage(self) -> str:
+        """Which of a run's stored series it takes."""
+        return "denoised" if self.unfiltered else "reconstructed"
 
 
 def pearson(values: Floats, lost_variance: Floats | float = 0.0) -> Floats:
@@ -56,6 +64,15 @@ ESTIMATORS = {
     "scrubbed": Estimator(
         pearson, "pearsoncorrelation", "scrubbed", "Pearson correlations over the kept volumes only", kept_only=True
     ),
+    "broadband": Estimator(
+        broadband,
+        "pearsoncorrelation",
+        "broadband",
+        f"Pearson correlations over the kept volumes at {BAND[0]:g}-{BAND[1]:g} Hz, with less weight on the "
+        "frequencies and volumes whose power over all regions is high",
+        kept_only=True,
+        unfiltered=True,
+    ),
     "partial": Estimator(
         partial,
         "partialcorrelation",
@@ -74,16 +91,21 @@ def estimator_of(kind: str) -> Estimator:
     return ESTIMATORS[kind]
 
 
-def connectome(series: TimeSeries | pd.DataFrame | ArrayLike, kind: str = "pearson") -> pd.DataFrame:
+def connectome(
+    series: TimeSeries | pd.DataFrame | ArrayLike, kind: str = "pearson", *, tr: float | None = None
+) -> pd.DataFrame:
     """Estimate how strongly each pair of regions is connected.
 
     Parameters
     ----------
     series : TimeSeries, data frame or (samples, regions) array
-        Usually from `filter_series`. Rows of NaN are censored, and left out.
-    kind : {"pearson", "scrubbed", "partial"}
-        Correlations over all samples; over those that were not censored and filled; or with the other regions
-        regressed out. The command writes the first two, as `desc-reconstructed` and `desc-scrubbed`.
+        Usually from `filter_series`; for `broadband`, from `denoise`. Rows of NaN are censored, and left out.
+    kind : {"pearson", "scrubbed", "broadband", "partial"}
+        Correlations over all samples; over those that were not censored and filled; over those, weighted and up to
+        0.25 Hz; or with the other regions regressed out. The command writes the first three, as `desc-reconstructed`,
+        `desc-scrubbed` and `desc-broadband`.
+    tr
+        In seconds, for the `broadband` connectome of an array.
 
     Returns
     -------
@@ -98,11 +120,14 @@ def connectome(series: TimeSeries | pd.DataFrame | ArrayLike, kind: str = "pears
     1  1.0  0.6
     2  0.6  1.0
     """
-    # No estimator of an array needs its times.
-    estimator, series = estimator_of(kind), as_series(series, None if isinstance(series, TimeSeries) else 1.0)
+    estimator = estimator_of(kind)
+    needs_no_times = not (isinstance(series, TimeSeries) or estimator.unfiltered)
+    series = as_series(series, 1.0 if needs_no_times else tr)
     values = series.values[~series.censored if estimator.kept_only else ~np.isnan(series.values).all(1)]
     if len(values) < FEWEST_SAMPLES:
         raise InputError(f"A connectome needs {FEWEST_SAMPLES} samples, and these series have {len(values)}.")
+    if estimator.unfiltered:
+        return pd.DataFrame(estimator.estimate(series), series.names, series.names)
     if np.isnan(values[:, series.covered]).any():
         raise InputError("Some regions lack samples that others have. Fill them with reconstruct first.")
     varying = np.ptp(values, axis=0) > 0

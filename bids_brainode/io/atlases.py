@@ -24,9 +24,9 @@ from bids_brainode.io.labels import (
     network_of,
     stem_without_extension,
 )
-from bids_brainode.io.maps import holds_maps, read_maps
 from bids_brainode.io.names import as_label, entities_of, template_of
 from bids_brainode.io.places import Places, checked_rows, places_of, rows_for, side_at, unused_note
+from bids_brainode.io.probseg import holds_maps, read_maps
 from bids_brainode.io.sheets import read_sheet
 from bids_brainode.settings import DEFAULT_ATLAS, Settings
 

@@ -17,8 +17,8 @@ from bids_brainode.errors import InputError
 from bids_brainode.io.atlases import Atlas, read_labels
 from bids_brainode.io.files import check_limit, reading
 from bids_brainode.io.images import matching_rows, open_cifti, open_image, open_volume, scaled, stream_volumes
-from bids_brainode.io.maps import Shape, read_maps, unmix
 from bids_brainode.io.names import entities_of
+from bids_brainode.io.probseg import Shape, read_maps, unmix
 from bids_brainode.io.runs import choose_image, missing_space, space_note
 from bids_brainode.io.timing import read_timing
 from bids_brainode.timeseries import TimeSeries

@@ -46,6 +46,11 @@ def derivative_root(input_dir: Path) -> Path:
     return next((folder for folder in candidates if any(folder.glob("sub-*/"))), input_dir)
 
 
+def raw_around(root: Path) -> list[Path]:
+    """The raw dataset whose derivatives/ holds `root`, if there is one."""
+    return [parent.parent for parent in root.parents[:2] if parent.name == "derivatives"]
+
+
 def open_dataset(input_dir: Path) -> Dataset:
     if not input_dir.is_dir():
         raise InputError(f"The input folder {input_dir} does not exist. In a container, check that it is mounted.")

@@ -12,7 +12,7 @@ from PIL import Image
 
 from bids_brainode.arrays import Floats, Mask
 from bids_brainode.atomic import write_bytes
-from bids_brainode.connectivity.estimators import connectome
+from bids_brainode.connectivity.estimators import ESTIMATORS, connectome
 from bids_brainode.connectivity.summaries import MeanConnectome
 from bids_brainode.errors import InputError
 from bids_brainode.io.files import read_json, reading
@@ -144,12 +144,19 @@ def read_runs(output: Path, records: Sequence[Record]) -> list[TimeSeries]:
     return [read_run(output, record) for record in records]
 
 
+def connectome_source(record: Record, kind: str) -> Path:
+    """A run's connectome of this `kind` if it is stored, and else the series that it is computed from."""
+    return record.file(kind if record.file(kind).as_posix() in record.files else ESTIMATORS[kind].stage)
+
+
 def pooled_connectome(output: Path, records: Sequence[Record], kind: str = "pearson") -> Floats:
     """One person's runs, averaged in Fisher's z and weighted by the time kept."""
     mean = MeanConnectome(records[0].quality.regions)
     for record in records:
-        stored = record.file(kind).as_posix() in record.files
-        own = read_connectome(output / record.file(kind)) if stored else connectome(read_run(output, record), kind)
+        if (source := connectome_source(record, kind)) == record.file(kind):
+            own = read_connectome(output / source)
+        else:
+            own = connectome(read_run(output, record, ESTIMATORS[kind].stage), kind)
         mean.add(np.asarray(own), record.quality.seconds_kept)
     return mean.result()
 

@@ -1,24 +1,46 @@
-"""A task run's events: finding them in the raw dataset, and the regressors that take their responses out."""
+"""A task run's events, which fMRIPrep leaves behind in the raw dataset."""
 
-import math
-import warnings
-from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Literal
 
-import numpy as np
 import pandas as pd
 
-from bids_brainode.arrays import Floats
 from bids_brainode.errors import InputError
+from bids_brainode.io.dataset import Dataset, raw_around
 from bids_brainode.io.names import entities_of, unpadded
 from bids_brainode.io.sheets import read_sheet
+from bids_brainode.settings import Settings
 
-TaskModel = Literal["none", "hrf", "fir"]
-HRF = "spm + derivative + dispersion"
-# How long after an event's end the finite impulse response model still follows it.
-FIR_SECONDS = 20.0
+TASK_LEFT_IN = (
+    "This is a task run, and the task was not regressed out here. Its responses are in the connectome, and raise r "
+    "between regions that respond alike. --task-regression removes them, with the events of the raw dataset."
+)
+
+
+def is_task(entities: Mapping[str, str]) -> bool:
+    label = entities.get("task", "rest").casefold()
+    return not ("rest" in label or label.startswith("rs"))
+
+
+def events_for(settings: Settings, dataset: Dataset, entities: Mapping[str, str]) -> Path | None:
+    """A run's `events.tsv`. With `--task-regression`, only a resting run may lack one."""
+    root, links = dataset.root, dataset.description.get("DatasetLinks")
+    linked = links.get("raw") if isinstance(links, dict) else None
+    usual = [root, *raw_around(root), root / "sourcedata" / "raw", root / "sourcedata"]
+    usual += [root / linked.removeprefix("file://")] if isinstance(linked, str) else []
+    path = find_events([settings.raw_dataset] if settings.raw_dataset else usual, entities)
+    if settings.task_regression == "none":
+        return path
+    if path is None and is_task(entities):
+        raise InputError(
+            f"No events.tsv of this run was found in {settings.raw_dataset or 'or around INPUT'}. Give the raw BIDS "
+            "dataset as --raw-dataset, or leave a task that has no events out with --task-id."
+        )
+    if path and dataset.made_by("xcpd"):
+        raise InputError(
+            "XCP-D may have dropped the first volumes, which would shift every event. Start from fMRIPrep's output."
+        )
+    return path
 
 
 def find_events(datasets: Sequence[Path], entities: Mapping[str, str]) -> Path | None:
@@ -26,50 +48,12 @@ def find_events(datasets: Sequence[Path], entities: Mapping[str, str]) -> Path |
     own = unpadded(entities).items()
     visit = Path(*(f"{key}-{entities[key]}" for key in ("sub", "ses") if key in entities), "func")
     for folder in (dataset / level for dataset in datasets for level in (visit, *visit.parents)):
-        tables = [path for path in folder.glob("*_events.tsv") if unpadded(entities_of(path)).items() <= own]
-        if tables:
-            return max(tables, key=lambda path: (len(entities_of(path)), path))
+        named = {path: entities_of(path) for path in folder.glob("[!.]*_events.tsv")}
+        if tables := [path for path, name in named.items() if "task" in name and unpadded(name).items() <= own]:
+            return max(tables, key=lambda path: (len(named[path]), path))
     return None
 
 
-def read_events(path: Path) -> dict[str, Floats]:
-    """Each `trial_type`'s (events, 2) onsets and durations. An event with no onset never happened."""
+def read_events(path: Path) -> pd.DataFrame:
     sheet = read_sheet(path, ["onset"])
-    if "duration" not in sheet.columns:
-        raise InputError(f"{path} has no column named duration.")
-    conditions = defaultdict(list)
-    for line, row in sheet.rows.items():
-        if "onset" not in row:
-            continue
-        try:
-            onset, duration = float(row["onset"]), float(row.get("duration", 0))
-        except ValueError:
-            onset = duration = math.nan
-        if not (math.isfinite(onset + duration) and duration >= 0):
-            raise InputError(f"{path}, line {line}: onset and duration must be seconds, with a decimal point.")
-        conditions[row.get("trial_type", "event")].append((onset, duration))
-    return {name: np.array(events) for name, events in sorted(conditions.items())}
-
-
-def task_regressors(path: Path, times: Floats, model: TaskModel) -> pd.DataFrame:
-    """nilearn's design for the events, read at the volumes' `times`, which include any `StartTime`."""
-    from nilearn.glm.first_level import compute_regressor
-
-    conditions = read_events(path)
-    late = [onset > times[-1] for events in conditions.values() for onset in events[:, 0]]
-    if late and np.mean(late) > 0.75:
-        raise InputError(
-            f"{path}: {sum(late)} of {len(late)} events start after the run's last volume, at {times[-1]:g} s. "
-            "Onsets must be seconds from the first volume."
-        )
-    delays = list(range(round(FIR_SECONDS / np.diff(times).min()) + 1))
-    columns = {}
-    for name, events in conditions.items():
-        with warnings.catch_warnings():
-            # About events that ended long before the scan, and so left no response in it.
-            warnings.simplefilter("ignore", UserWarning)
-            design, names = compute_regressor(
-                (*events.T, np.ones(len(events))), HRF if model == "hrf" else "fir", times, f"task_{name}", 50, delays
-            )
-        columns |= {name: column for name, column in zip(names, design.T, strict=True) if np.ptp(column) > 1e-9}
-    return pd.DataFrame(columns, range(len(times)), dtype=float)
+    return pd.DataFrame(list(sheet.rows.values()), columns=sheet.columns)

@@ -6,8 +6,11 @@ from pathlib import Path
 
 from bids_brainode import __version__
 from bids_brainode.atomic import write_text
+from bids_brainode.io.atlases import Atlas
 from bids_brainode.io.dataset import Dataset
 from bids_brainode.settings import Cleaning, Settings
+from bids_brainode.signal.motion import HALF_BAND, SLOW_TR
+from bids_brainode.signal.task import FIR_SECONDS
 
 WORKS: dict[str, str] = json.loads((Path(__file__).parents[1] / "data" / "citations.json").read_text())
 
@@ -40,8 +43,10 @@ def opening(dataset: Dataset) -> str:
     )
 
 
-def extraction(atlases: Sequence[str]) -> str:
-    return f"BOLD was averaged within the regions of {_listed(map(_cite_atlas, atlases))}. "
+def extraction(atlases: Sequence[Atlas]) -> str:
+    parcels, maps = (_listed(_cite_atlas(each.label) for each in atlases if each.is_maps == kind) for kind in (0, 1))
+    averaged = f"BOLD was averaged within the regions of {parcels}. " * bool(parcels)
+    return averaged + f"The maps of {maps} were fitted to each BOLD volume together, by least squares. " * bool(maps)
 
 
 def given_series(atlases: Sequence[str]) -> str:
@@ -54,15 +59,20 @@ def denoising(options: Cleaning, *, from_series: bool) -> str:
         return (
             f"Censoring applied to {_listed(['missing or previously censored volumes', *causes])}. Regions that were "
             f"constant, or had under {options.min_coverage:.0%} of their samples, were left out. "
+            f"{_task(options)}"
         )
     causes += ["non-steady-state volumes"] * (options.dummy_scans is None)
     if options.fd_threshold:
         causes.append(f"volumes with framewise displacement (Power et al., 2012) over {options.fd_threshold:g} mm")
     if options.dvars_threshold:
         causes.append(f"volumes with standardised DVARS over {options.dvars_threshold:g}")
+    if options.censor_before or options.censor_after:
+        causes.append(f"{options.censor_before} volumes before and {options.censor_after} after each over a threshold")
+    if options.min_stretch:
+        causes.append(f"the remaining stretches of under {options.min_stretch:g} s")
     return (
-        f"Regions under {options.min_coverage:.0%} covered were left out. Censoring applied to "
-        f"{_listed(causes) or 'no volumes'}. {_regression(options)}"
+        f"Regions under {options.min_coverage:.0%} covered were left out. {_displacement(options)}Censoring applied to "
+        f"{_listed(causes) or 'no volumes'}. {_regression(options)}{_task(options)}"
     )
 
 
@@ -131,6 +141,28 @@ def write_citation(path: Path, paragraphs: Iterable[str]) -> None:
     text = "\n\n".join(sorted(set(filter(None, paragraphs))))
     references = "".join(f"- {work}\n" for work in works_cited(text))
     write_text(path, f"# Methods\n\n{text}\n\n## References\n\n{references}")
+
+
+def _displacement(options: Cleaning) -> str:
+    radius = f"Framewise displacement took the head's radius as {options.head_radius:g} mm. "
+    low, high, kind = options.band_stop_min or 0, options.band_stop_max or 0, options.motion_filter_type
+    how = {
+        "auto": f"in runs with a TR under {SLOW_TR:g} s whose motion estimates had a respiratory peak, by subtracting "
+        f"their oscillation within {HALF_BAND:g} breaths a minute of it, estimated with jolts clipped",
+        "notch": f"by a notch filter at {low:g} to {high:g} breaths a minute, or where the TR aliased those",
+        "lp": f"by a low-pass filter at {low:g} breaths a minute",
+    }
+    text = f"Breathing (Fair et al., 2020) was kept out of framewise displacement {how.get(kind)}. "
+    return text * (kind in how) + radius * (options.head_radius != Cleaning.head_radius)
+
+
+def _task(options: Cleaning) -> str:
+    basis = {
+        "hrf": "SPM's haemodynamic response with its time and dispersion derivatives",
+        "fir": f"finite impulse responses over {FIR_SECONDS:g} s",
+    }.get(options.task_regression)
+    text = f"The task was regressed out with any nuisance signals, each condition's events convolved with {basis}. "
+    return text * bool(basis)
 
 
 def _regression(settings: Cleaning) -> str:

@@ -48,6 +48,7 @@ RUN_FILES = {
     "carpet": "desc-raw_carpet.png",
     "record": "qc.json",
     "pooled_connectome": "stat-pearsoncorrelation_desc-pooled_relmat.tsv",
+    "pooled_broadband": "stat-pearsoncorrelation_desc-pooledBroadband_relmat.tsv",
     "pooled_regions": "desc-pooled_scores.tsv",
 }
 GROUP_FILES = {

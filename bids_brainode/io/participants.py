@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from bids_brainode.errors import InputError, UsageError
-from bids_brainode.io.dataset import derivative_root
+from bids_brainode.io.dataset import derivative_root, raw_around
 from bids_brainode.io.files import read_json
 from bids_brainode.io.sheets import (
     SAVE_AS_TEXT,
@@ -213,7 +213,7 @@ def _first_file(folders: Iterable[Path], name: str) -> Path | None:
 
 def _folders(settings: Settings) -> list[Path]:
     root = derivative_root(settings.input_dir)
-    raw = [parent.parent for parent in root.parents[:2] if parent.name == "derivatives"]
+    raw = [*filter(None, [settings.raw_dataset]), *raw_around(root)]
     # The raw dataset's table is the one that people keep up to date, so INPUT comes first.
     return [settings.input_dir, root, *raw, settings.output_dir]
 

@@ -13,6 +13,7 @@ from bids_brainode.errors import InputError, without_folders
 from bids_brainode.io.files import read_json, reading
 from bids_brainode.io.names import Entities, entities_of, run_file, scan_of, stem_of
 from bids_brainode.io.tables import FORMAT_VERSION, REMEDY, write_json
+from bids_brainode.settings import AS_IN_0_1
 from bids_brainode.signal.censoring import too_short
 from bids_brainode.timeseries import Quality
 
@@ -102,7 +103,7 @@ def read_record(path: Path) -> Record:
     check_format(content.get("format_version", 0), path)
     with reading(path):
         content["quality"] = Quality(**content["quality"])
-        record = Record(**content)
+        record = Record(**content | {"settings": AS_IN_0_1 | content.get("settings", {})})
     # Reasons are shown in reports, which get shared.
     return replace(record, reason=record.reason and without_folders(record.reason, record.input_dir))
 

@@ -6,7 +6,8 @@ from typing import Any
 from bids_brainode import __version__
 from bids_brainode.connectivity.estimators import ESTIMATORS
 
-_MEASURES = {kind: each.measure for kind, each in ESTIMATORS.items()} | {"pooled_connectome": "Pearson correlation"}
+_MEASURES = {kind: each.measure for kind, each in ESTIMATORS.items()}
+_MEASURES |= dict.fromkeys(("pooled_connectome", "pooled_broadband"), "Pearson correlation")
 _MATRIX = {"Weighted": True, "Directed": False, "ValidDiagonal": False, "StorageFormat": "Full"}
 
 DESCRIPTIONS = {
@@ -16,11 +17,12 @@ DESCRIPTIONS = {
     "denoised": "Region means less nuisance, unfiltered. n/a marks censored volumes and regions that are not covered.",
     "reconstructed": "The denoised series, filled and then filtered. Filling lowers amplitude: do not measure it here.",
     "uncertainty": "Standard deviation of each sample before filtering, in the series' units; 0 where measured.",
-    **{kind: f"From the reconstructed series: {each.description}." for kind, each in ESTIMATORS.items()},
+    **{kind: f"From the {each.stage} series: {each.description}." for kind, each in ESTIMATORS.items()},
     "raw": "Region means, before any denoising.",
     "hyperedges": "Groups of regions that co-activate in a time window, the most unusual first.",
     "regions": "How unusual each region's co-activations are.",
     "pooled_connectome": "The runs' reconstructed connectomes, averaged in Fisher's z and weighted by the time kept.",
+    "pooled_broadband": "The runs' broadband connectomes, averaged in Fisher's z and weighted by the time kept.",
     "pooled_regions": "Each region against the reference's controls, with the person's runs pooled.",
     "participants": "Each person against the controls, with their runs pooled.",
     "contrasts": (
@@ -34,7 +36,9 @@ DESCRIPTIONS = {
 }
 
 COLUMNS = {
-    "framewise_displacement": "Head motion since the previous volume, in mm.",
+    "framewise_displacement": "Head motion since the previous volume, in mm, after any motion filter.",
+    "framewise_displacement_unfiltered": "The same before the motion filter.",
+    "breathing_rate": "The peak that was filtered out of FD, in breaths a minute as the TR samples it.",
     "std_dvars": "Standardised change in intensity since the previous volume.",
     "participant_id": "The person.",
     "group": "The person's label in the group column.",
@@ -67,6 +71,8 @@ _OWN_COLUMNS = {
         "dvars": "1 if over the threshold on standardised DVARS.",
         "non_steady_state": "1 for a dummy scan.",
         "missing": "1 if the input series have no value in this volume.",
+        "neighbour": "1 if just before or after a volume that is over a threshold.",
+        "short_stretch": "1 if too few volumes in a row would be left.",
         "outlier": "1 if censored for any reason.",
     },
     "coverage": _CENTRE,

@@ -35,6 +35,7 @@ from bids_brainode.reports.drawing import (
 )
 from bids_brainode.reports.page import Panel
 from bids_brainode.reports.tables import counted, formatted
+from bids_brainode.signal.confounds import UNFILTERED
 from bids_brainode.signal.resampling import Z_90, measured_share
 from bids_brainode.timeseries import TimeSeries
 
@@ -48,6 +49,8 @@ CAUSES = {
     "dvars": "for DVARS",
     "non_steady_state": "for non-steady state",
     "missing": "missing in the input",
+    "neighbour": "beside those",
+    "short_stretch": "in short stretches",
 }
 CARPET_ROWS, CARPET_COLUMNS, CARPET_LEVELS, CARPET_SD = 150, 800, 16, 2
 TRACED_REGIONS, TRACED_SAMPLES = 3, 240
@@ -120,6 +123,7 @@ def legend_above(figure: Figure, ax: Axes) -> None:
 def motion(run: Run) -> Panel:
     outliers = read_table(run.path("outliers"))
     traces = read_table(run.path("motion")) if run.has("motion") else pd.DataFrame()
+    unfiltered = traces.pop(UNFILTERED) if UNFILTERED in traces else None
     censored = outliers["outlier"].to_numpy(bool)
     causes = ", ".join(f"{outliers[name].sum()} {why}" for name, why in CAUSES.items() if np.any(outliers.get(name, 0)))
     finding = f"{censored.sum()} of {counted(len(outliers), 'volume')} censored" + (f": {causes}." if causes else ".")
@@ -133,6 +137,8 @@ def motion(run: Run) -> Panel:
         _shade(ax, timing, np.flatnonzero(censored))
     for ax, name in zip(axes, traces, strict=False):
         label, key = TRACES[name]
+        if unfiltered is not None and name == "framewise_displacement":
+            ax.plot(timing.times, unfiltered, color=GREY, linewidth=0.5, label="With breathing")
         ax.plot(timing.times, traces[name], color=BLUE, linewidth=1)
         if threshold := run.sidecar("outliers").get(key):
             ax.axhline(threshold, color=INK, linewidth=0.7, linestyle="--", label="Threshold")
@@ -171,6 +177,8 @@ def carpets(run: Run) -> Panel:
 
 def connectome(run: Run) -> Panel:
     matrices = {"Reconstructed connectome": read_connectome(run.path("pearson"))}
+    if run.has("broadband"):
+        matrices["Broadband connectome"] = read_connectome(run.path("broadband"))
     return Panel(connectome_caption(run.regions), draw_connectomes(matrices, run.regions))
 
 

@@ -1,6 +1,7 @@
 """Deciding which volumes not to trust, and whether enough of a run is left."""
 
 import numpy as np
+from scipy.ndimage import label
 
 from bids_brainode.arrays import Floats, Mask
 
@@ -12,6 +13,20 @@ def exceeds(trace: Floats, threshold: float) -> Mask:
 
 def leading(volumes: int, count: int) -> Mask:
     return np.arange(volumes) < count
+
+
+def neighbours(jolts: Mask, before: int, after: int) -> Mask:
+    """The other volumes up to `before` ahead of a jolt, or `after` behind one."""
+    near = np.zeros(len(jolts), bool)
+    for volume in np.flatnonzero(jolts):
+        near[max(volume - before, 0) : volume + after + 1] = True
+    return near & ~jolts
+
+
+def short_stretches(kept: Mask, tr: float, seconds: float) -> Mask:
+    """The kept volumes whose unbroken stretch lasts under `seconds`."""
+    stretches, _ = label(kept)
+    return kept & ((np.bincount(stretches) * tr).round(6) < seconds)[stretches]
 
 
 def too_censored(censored: Mask, max_censored: float) -> str | None:

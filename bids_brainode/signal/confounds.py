@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from typing import Any
 
@@ -11,13 +11,17 @@ import pandas as pd
 
 from bids_brainode.arrays import Floats, Mask
 from bids_brainode.errors import InputError
+from bids_brainode.settings import Cleaning
+from bids_brainode.signal.motion import HEAD_RADIUS, MotionFilter, framewise_displacement
 
 
 def _expanded(*names: str) -> tuple[str, ...]:
     return tuple(name + term for name in names for term in ("", "_derivative1", "_power2", "_derivative1_power2"))
 
 
-MOTION = _expanded("trans_x", "trans_y", "trans_z", "rot_x", "rot_y", "rot_z")
+PARAMETERS = ("trans_x", "trans_y", "trans_z", "rot_x", "rot_y", "rot_z")
+MOTION = _expanded(*PARAMETERS)
+UNFILTERED = "framewise_displacement_unfiltered"
 DRIFT, COMPCOR = "<cosines>", "<anatomical CompCor that its JSON file assigns to the combined mask>"
 # fMRIPrep writes these only for a run that needs them.
 OCCASIONAL = ("motion_outlier", "non_steady_state_outlier", "cosine")
@@ -60,6 +64,27 @@ class Confounds:
             where = "in every row" if gaps.all() else f"in line {gaps.argmax() + 3}"
             raise InputError(f"{self.source}: {name} is n/a {where}. {remedy}")
         return values
+
+    def with_displacement(self, tr: float, options: Cleaning) -> tuple["Confounds", MotionFilter]:
+        """With FD computed anew, if a filter or the head's radius changes it. The motion regressors do not change."""
+        parameters = self.table.reindex(columns=PARAMETERS).to_numpy(float)
+        asked = options.band_stop_min is not None or options.head_radius != HEAD_RADIUS
+        if not np.isfinite(parameters).all():
+            if asked:
+                raise InputError(
+                    f"{self.source} lacks values of {', '.join(PARAMETERS)}, which are needed to compute FD anew."
+                )
+            return self, MotionFilter()
+        band = options.band_stop_min, options.band_stop_max
+        filtered, applied = framewise_displacement(
+            parameters, tr, options.head_radius, options.motion_filter_type, *band
+        )
+        traces = {"framewise_displacement": filtered}
+        if applied.type != "none":
+            traces[UNFILTERED], _ = framewise_displacement(parameters, tr, options.head_radius, "none")
+        elif not asked:
+            return self, applied
+        return replace(self, table=self.table.copy().assign(**traces)), applied
 
     def non_steady_state(self) -> Mask:
         return (self.table.filter(regex="^non_steady_state_outlier") > 0).any(axis=1).to_numpy()

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -11,22 +12,30 @@ from scipy.fft import dct
 
 from bids_brainode.arrays import Floats, Mask
 from bids_brainode.errors import InputError
-from bids_brainode.settings import STRATEGIES, Cleaning
-from bids_brainode.signal.censoring import exceeds, leading
-from bids_brainode.signal.confounds import Confounds
+from bids_brainode.settings import HEAD_RADII, STRATEGIES, TASK_MODELS, Cleaning, motion_filter_problem
+from bids_brainode.signal.censoring import exceeds, leading, neighbours, short_stretches
+from bids_brainode.signal.confounds import UNFILTERED, Confounds
 from bids_brainode.signal.filtering import check_band, is_low_passed
+from bids_brainode.signal.motion import MotionFilter
+from bids_brainode.signal.task import task_regressors
 from bids_brainode.timeseries import Quality, TimeSeries, as_floats, as_series, share_present
 
 
 @dataclass(frozen=True)
 class Design:
-    """What to censor and regress in a run, whatever its atlas. `flags` has a row per volume, and a column per cause."""
+    """What to censor and regress in a run, whatever its atlas.
+
+    `flags` has a row per volume, and a column per cause. `motion` has the traces that were judged.
+    """
 
     flags: pd.DataFrame
     kept: Mask
     regressors: list[str]
     basis: Floats
     quality: Quality
+    motion: pd.DataFrame
+    motion_filter: MotionFilter
+    notes: tuple[str, ...]
 
 
 def denoise(
@@ -35,6 +44,7 @@ def denoise(
     *,
     tr: float | None = None,
     confounds_metadata: Mapping[str, Any] | None = None,
+    events: pd.DataFrame | None = None,
     **options: Any,
 ) -> TimeSeries:
     """Censor the volumes with too much motion, and regress nuisance signals out of the others.
@@ -50,9 +60,14 @@ def denoise(
         In seconds. A `TimeSeries` has its own.
     confounds_metadata
         The content of the table's JSON file, which the `compcor` strategies need.
+    events
+        A BIDS events table, for `task_regression`. Onsets are on the clock of the series' times, so make a
+        `TimeSeries` with `times` if the run has a `StartTime`.
     **options
-        The command's, with its defaults: `denoise_strategy`, `confound_columns`, `fd_threshold`, `dvars_threshold`,
-        `dummy_scans` and `min_coverage`. `high_pass` and `low_pass` only say where to count the degrees of freedom.
+        The command's, with its defaults: `denoise_strategy`, `confound_columns`, `task_regression`, `fd_threshold`,
+        `dvars_threshold`, `motion_filter_type`, `band_stop_min`, `band_stop_max`, `head_radius`, `censor_before`,
+        `censor_after`, `min_stretch`, `dummy_scans` and `min_coverage`. `high_pass` and `low_pass` only say where to
+        count the degrees of freedom.
 
     Returns
     -------
@@ -80,7 +95,14 @@ def denoise(
     if isinstance(confounds, pd.DataFrame):
         table = pd.DataFrame(as_floats(confounds, "confounds"), columns=confounds.columns.astype(str))
         confounds = Confounds("The confounds table", table, lambda: confounds_metadata or {})
-    design = design_for(series.censored & series.covered.any(), series.tr, confounds, cleaning, series.quality.mean_fd)
+    if (events is None) != (cleaning.task_regression == "none"):
+        raise InputError("To regress a task out, give both its events and a task_regression of 'hrf' or 'fir'.")
+    missing = series.censored & series.covered.any()
+    design = design_for(missing, series.times, series.tr, confounds, events, cleaning, series.quality.mean_fd)
+    if design.regressors and confounds is None and is_low_passed(series.values, series.tr):
+        raise InputError(
+            "These series arrived low-passed, which is too late to regress the task out. Start from images."
+        )
     present = ~np.isnan(series.values[design.kept])
     if design.regressors and (present.any(0) != present.all(0)).any():
         raise InputError("Some regions lack samples that others have, so they cannot share a regression.")
@@ -103,39 +125,72 @@ def denoise(
         measured,
         series.participant,
         quality,
-        series.notes,
+        (*series.notes, *design.notes),
         (*design.regressors,),
     )
 
 
 def design_for(
-    missing: Mask, tr: float, confounds: Confounds | None, options: Cleaning, mean_fd: float | None = None
+    missing: Mask,
+    times: Floats,
+    tr: float,
+    confounds: Confounds | None,
+    events: pd.DataFrame | None,
+    options: Cleaning,
+    mean_fd: float | None = None,
 ) -> Design:
     """`missing` (volumes,) have no data. `mean_fd` stands in where the confounds do not give it."""
     _check(options)
     volumes, dummies = len(missing), options.dummy_scans
     flags = pd.DataFrame(False, range(volumes), ["framewise_displacement", "dvars", "non_steady_state"])
     flags["non_steady_state"], flags["missing"] = leading(volumes, dummies or 0), missing
-    regressors = pd.DataFrame(index=range(volumes))
+    regressors = motion = pd.DataFrame(index=range(volumes))
+    applied = MotionFilter()
     if confounds:
         if len(confounds.table) != volumes:
             raise InputError(f"{confounds.source} has {len(confounds.table)} rows, but the run has {volumes} volumes.")
+        confounds, applied = confounds.with_displacement(tr, options)
+        motion = confounds.table.filter(["framewise_displacement", UNFILTERED, "std_dvars"])
         if options.fd_threshold:
             flags["framewise_displacement"] = exceeds(confounds.trace("framewise_displacement"), options.fd_threshold)
         if options.dvars_threshold:
             flags["dvars"] = exceeds(confounds.trace("std_dvars"), options.dvars_threshold)
         if dummies is None:
             flags["non_steady_state"] = confounds.non_steady_state()
-        mean_fd = mean_displacement(confounds.table, mean_fd)
+        if options.censor_before or options.censor_after:
+            jolts = (flags["framewise_displacement"] | flags["dvars"]).to_numpy()
+            flags["neighbour"] = neighbours(jolts, options.censor_before, options.censor_after)
+        if options.min_stretch:
+            flags["short_stretch"] = short_stretches(~flags.any(axis=1).to_numpy(), tr, options.min_stretch)
     kept = ~flags.any(axis=1).to_numpy()
     if confounds:
         regressors = confounds.regressors(options.denoise_strategy, options.confound_columns, kept)
+    if events is not None:
+        regressors = pd.concat([regressors, task_regressors(events, times, options.task_regression)], axis=1)
     basis = nuisance_basis(regressors.to_numpy(float), kept)
     dof = round(passband_dof(basis, kept, tr, options.high_pass, options.low_pass), 2)
     quality = Quality(
-        volumes, tr, int((~kept).sum()), round(float(kept.sum() * tr), 6), mean_fd, regressors.shape[1], dof
+        volumes,
+        tr,
+        int((~kept).sum()),
+        round(float(kept.sum() * tr), 6),
+        mean_displacement(motion, mean_fd),
+        applied.breathing_rate,
+        regressors.shape[1],
+        dof,
     )
-    return Design(flags, kept, list(regressors), basis, quality)
+    return Design(flags, kept, list(regressors), basis, quality, motion, applied, _filter_notes(motion, applied))
+
+
+def _filter_notes(motion: pd.DataFrame, applied: MotionFilter) -> tuple[str, ...]:
+    if applied.type == "none":
+        return ()
+    peak = f"The motion estimates peak at {applied.breathing_rate} breaths a minute. " * bool(applied.breathing_rate)
+    before, after = motion[[UNFILTERED, "framewise_displacement"]].mean()
+    return (
+        f"{peak}Breathing is not head motion, so {applied} were filtered out before FD was computed. "
+        f"Mean FD is {after:.2f} mm, and would be {before:.2f} mm unfiltered.",
+    )
 
 
 def mean_displacement(motion: pd.DataFrame, otherwise: float | None) -> float | None:
@@ -148,9 +203,19 @@ def _check(options: Cleaning) -> None:
         raise InputError(f"There is no strategy {options.denoise_strategy!r}. Choose from {', '.join(STRATEGIES)}.")
     if isinstance(options.confound_columns, str):
         raise InputError("Give confound_columns as a list of names.")
-    for name in ("fd_threshold", "dvars_threshold", "dummy_scans", "min_coverage"):
+    for name in ("fd_threshold", "dvars_threshold", "min_stretch", "dummy_scans", "min_coverage"):
         if not (getattr(options, name) or 0) >= 0 or options.min_coverage > 1:
             raise InputError(f"{name} cannot be negative, nor min_coverage over 1.")
+    if not all(isinstance(count, Integral) and count >= 0 for count in (options.censor_before, options.censor_after)):
+        raise InputError("censor_before and censor_after count volumes, so they are whole numbers from 0.")
+    if not HEAD_RADII[0] <= options.head_radius <= HEAD_RADII[1]:
+        raise InputError(f"The head_radius is {options.head_radius}. Give it in millimetres.")
+    if options.task_regression not in TASK_MODELS:
+        raise InputError(
+            f"There is no task_regression {options.task_regression!r}. Choose from {', '.join(TASK_MODELS)}."
+        )
+    if problem := motion_filter_problem(options.motion_filter_type, options.band_stop_min, options.band_stop_max):
+        raise InputError(f"{problem}.")
     check_band(options.high_pass, options.low_pass)
 
 

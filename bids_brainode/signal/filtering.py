@@ -17,7 +17,7 @@ from bids_brainode.timeseries import PLAUSIBLE_TR, TimeSeries, as_series
 FEWEST_SAMPLES = 4
 PREFILTERED = (
     "These series arrived low-passed, so they were not filtered again. Their self-check errors look smaller than they "
-    "are, and motion may have leaked into the kept volumes."
+    "are, and motion may have leaked into the kept volumes. The broadband connectome has little to gain from them."
 )
 LAGS = 12
 # Unfiltered BOLD has a noise floor of several percent of its mean power, even at fast rates.

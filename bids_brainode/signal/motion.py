@@ -5,16 +5,14 @@ The chest moves the magnetic field, and so the image, at every breath. A fast TR
 """
 
 from dataclasses import dataclass
-from typing import Literal
 
 import numpy as np
 from scipy.ndimage import median_filter, uniform_filter1d
 from scipy.signal import butter, filtfilt, find_peaks, iirnotch, welch
 
 from bids_brainode.arrays import Floats
+from bids_brainode.errors import InputError
 from bids_brainode.signal.filtering import band_pass
-
-FilterType = Literal["auto", "lp", "notch", "none"]
 
 # fMRIPrep's, in mm.
 HEAD_RADIUS = 50.0
@@ -35,31 +33,22 @@ SEGMENT_SECONDS = 30.0
 class MotionFilter:
     """The filter that a run's motion estimates got, with its stop band in breaths a minute as the TR samples them."""
 
-    type: FilterType = "none"
+    type: str = "none"
     band_stop_min: float | None = None
     band_stop_max: float | None = None
     breathing_rate: float | None = None
 
-
-def check_filter(kind: str, band_stop_min: float | None, band_stop_max: float | None) -> None:
-    """Refuse a stop band that the type of filter lacks, or would ignore."""
-    needs = {"auto": (False, False), "none": (False, False), "lp": (True, False), "notch": (True, True)}
-    if kind not in needs:
-        raise ValueError(f"The motion filter type is {kind!r}. Choose among {', '.join(needs)}.")
-    if (band_stop_min is not None, band_stop_max is not None) != needs[kind]:
-        raise ValueError(
-            f"The motion filter type is {kind}. notch takes --band-stop-min and --band-stop-max, lp takes "
-            "--band-stop-min alone, and auto and none take neither."
-        )
-    if band_stop_min is not None and not 1 <= band_stop_min < (np.inf if band_stop_max is None else band_stop_max):
-        raise ValueError("--band-stop-min is in breaths a minute, not Hz: 1 or more, and under --band-stop-max.")
+    def __str__(self) -> str:
+        if self.type == "lp":
+            return f"rates over {self.band_stop_min:g} breaths a minute"
+        return f"{self.band_stop_min:g} to {self.band_stop_max:g} breaths a minute"
 
 
 def framewise_displacement(
     parameters: Floats,
     tr: float,
     head_radius: float = HEAD_RADIUS,
-    kind: FilterType = "auto",
+    kind: str = "auto",
     band_stop_min: float | None = None,
     band_stop_max: float | None = None,
 ) -> tuple[Floats, MotionFilter]:
@@ -67,7 +56,6 @@ def framewise_displacement(
 
     `parameters` is (volumes, 6): three translations in mm, then three rotations in radians.
     """
-    check_filter(kind, band_stop_min, band_stop_max)
     position, applied = parameters * np.repeat([1, head_radius], 3), MotionFilter()
     if band_stop_min is not None:
         position, applied = _stop_band(position, tr, band_stop_min, band_stop_max)
@@ -121,7 +109,7 @@ def _stop_band(position: Floats, tr: float, slowest: float, fastest: float | Non
     rate, nyquist = 60 / tr, 30 / tr
     if fastest is None:
         if slowest >= nyquist:
-            raise ValueError(
+            raise InputError(
                 f"A TR of {tr:g} s samples nothing faster than {nyquist:.3g} breaths a minute. "
                 "Lower --band-stop-min, or use the notch, which follows breathing to where it is aliased."
             )
@@ -131,7 +119,7 @@ def _stop_band(position: Floats, tr: float, slowest: float, fastest: float | Non
         aliased = np.abs((np.linspace(slowest, fastest, 1001) + nyquist) % rate - nyquist)
         low, high = round(float(aliased.min()), 2), round(float(aliased.max()), 2)
         if low < 1:
-            raise ValueError(
+            raise InputError(
                 f"At a TR of {tr:g} s, {slowest:g} to {fastest:g} breaths a minute look like the slowest real motion. "
                 "Narrow the stop band, or give --motion-filter-type none."
             )

@@ -67,11 +67,10 @@ def check_alike(settings: Settings, runs: Sequence[Record]) -> None:
             if (
                 name not in idle
                 and getattr(settings, name) != getattr(Settings, name)
-                and asked[name] != run.settings[name]
+                and asked[name] != (used := run.settings.get(name, "none"))
             ):
                 raise UsageError(
-                    f"{option(name)} acts at the participant level, which was run with {run.settings[name]}, "
-                    f"not {asked[name]}."
+                    f"{option(name)} acts at the participant level, which was run with {used}, not {asked[name]}."
                 )
 
 

@@ -88,8 +88,8 @@ def _plan(task: RunTask) -> list[Record]:
     """A record per atlas, with a key that changes with anything that the results depend on."""
     if task.run.problem:
         raise InputError(task.run.problem)
-    root = task.context.dataset.root
-    inputs = {path.relative_to(root).as_posix(): checksum(path) for path in input_files(root, task.run)}
+    files = [*input_files(task.context.dataset.root, task.run), *filter(None, [task.regressed_events])]
+    inputs = {task.context.relative(path): checksum(path) for path in files}
     records = []
     for label in task.run.data:
         record, norms = task.blank_record(label), task.norms.get(label)

@@ -224,7 +224,7 @@ def _fit(settings: Settings, analysis: Analysis, regions: Sequence[str], device:
         people,
         control_label=cohort.control_label,
         regions=regions,
-        preprocessing=preprocessing_of(analysis.runs),
+        preprocessing=preprocessing_of(analysis.runs, analysis.reference.preprocessing if analysis.reference else None),
         seed=settings.random_seed,
         device=device,
         reference=analysis.reference,

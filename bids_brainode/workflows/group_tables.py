@@ -9,7 +9,7 @@ import pandas as pd
 
 from bids_brainode.connectivity.estimators import ESTIMATORS, STORED
 from bids_brainode.connectivity.summaries import MeanConnectome, MotionCorrelation
-from bids_brainode.io.derivatives import pooled_connectome, write_hyperedges
+from bids_brainode.io.derivatives import connectome_source, pooled_connectome, write_hyperedges
 from bids_brainode.io.names import as_label, group_file, own_uri, reference_folder
 from bids_brainode.io.records import Record
 from bids_brainode.io.sidecars import sidecar
@@ -74,7 +74,7 @@ def write_connectomes(
             connectome = pooled_connectome(output, runs, kind)
             for prefix in () if label in hidden else {analysis, prefixes.get(cohort.groups.get(label), analysis)}:
                 means[prefix].add(connectome)
-                sources[prefix] += [own_uri(run.file(kind)) for run in runs]
+                sources[prefix] += [own_uri(connectome_source(run, kind)) for run in runs]
             if (mean_fd := cohort.values[label].get("mean_fd")) is not None:
                 motion.add(connectome, float(mean_fd))
         for prefix, mean in means.items():

@@ -173,6 +173,8 @@ def _is_further_run(entities: Entities, record: Record) -> bool:
 def _is_purged(dataset: Dataset, record: Record) -> bool:
     """A purge of the large files leaves the confounds."""
     tables = (name for name in record.input_checksums if name.endswith(".tsv") and "/func/" in name)
+    # Another study can well have the same events.
+    tables = (name for name in tables if not name.endswith("_events.tsv"))
     return any(_is_unchanged(dataset.root, name, record) for name in tables)
 
 

@@ -10,7 +10,8 @@ from functools import partial
 from pathlib import Path
 
 from bids_brainode.errors import InputError, UsageError
-from bids_brainode.io.derivatives import common_regions, person_scores, pooled_connectome, read_runs
+from bids_brainode.io.derivatives import common_regions, connectome_source, person_scores, pooled_connectome, read_runs
+from bids_brainode.io.events import TASK_LEFT_IN
 from bids_brainode.io.files import checksum, read_json
 from bids_brainode.io.folder import SETTINGS_FILE, check_destination, claim, describe_dataset, link_to, work_folder
 from bids_brainode.io.methods import read_citation, write_citation
@@ -48,7 +49,7 @@ def run_participant_level(settings: Settings, job: Job) -> int:
     check_destination(settings)
     selection = select(settings)
     settings, output = selection.settings, settings.output_dir
-    made_with = result_settings(settings, weights, from_series=selection.from_series)
+    made_with = result_settings(settings, weights, from_series=selection.from_series, as_in_0_1=selection.as_in_0_1)
     with work_folder(settings) as work:
         context = Context(settings, selection.dataset, made_with, work, min(workers, len(selection.runs)))
         tasks = _tasks(selection, context)
@@ -172,8 +173,15 @@ def _summarise(outcomes: list[Outcome], failures: dict[str, str], output: Path) 
         logger.error("%s failed: %s", name, error)
     if filtered := sum(record.quality.prefiltered for outcome in outcomes for record in outcome.made):
         logger.warning(
-            "%d of the series arrived low-passed, so --high-pass and --low-pass were not applied to them.", filtered
+            "%d of the series arrived low-passed, so --high-pass and --low-pass were not applied to them, and their "
+            "broadband connectomes have little to gain.",
+            filtered,
         )
+    made = [record for outcome in outcomes for record in outcome.made[:1]]
+    if breathing := sum(record.quality.breathing_rate is not None for record in made):
+        logger.info("Breathing was found in %d of %d runs, and filtered out of their FD.", breathing, len(made))
+    if tasks := sum(TASK_LEFT_IN in record.notes for record in made):
+        logger.warning("The task's responses are in the connectomes of %d runs: see --task-regression.", tasks)
     logger.info(
         "%d usable, %d excluded, %d failed%s. Results are in %s.",
         statuses["usable"],
@@ -216,17 +224,14 @@ def _pool(task: PersonTask, records: Sequence[Record]) -> None:
             logger.warning(note)
         for runs in usable_by_person(members).values():
             entities, atlas = _shared_entities(runs), runs[0].atlas
-            connectome, scores = (
-                output / run_file(entities, atlas, f"pooled_{kind}") for kind in ("connectome", "regions")
-            )
-            described = sidecar("pooled_connectome", [own_uri(run.file("pearson")) for run in runs], Notes=notes)
-            write_connectome(
-                connectome, pooled_connectome(output, runs), list(common_regions(output, runs)["region"]), described
-            )
-            current.add(connectome)
-            if _pool_scores(task, runs, scores):
+            names = list(common_regions(output, runs)["region"])
+            for pooled, kind in (("pooled_connectome", "pearson"), ("pooled_broadband", "broadband")):
+                described = sidecar(pooled, [own_uri(connectome_source(run, kind)) for run in runs], Notes=notes)
+                current.add(path := output / run_file(entities, atlas, pooled))
+                write_connectome(path, pooled_connectome(output, runs, kind), names, described)
+            if _pool_scores(task, runs, scores := output / run_file(entities, atlas, "pooled_regions")):
                 current.add(scores)
-    for path in (output / f"sub-{task.label}").rglob("*_desc-pooled_*.tsv"):
+    for path in (output / f"sub-{task.label}").rglob("*_desc-pooled*.tsv"):
         if path not in current and path.name.endswith(("_relmat.tsv", "_scores.tsv")):
             path.unlink(missing_ok=True)
             path.with_suffix(".json").unlink(missing_ok=True)

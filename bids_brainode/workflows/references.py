@@ -49,7 +49,7 @@ def find_reference(root: Path, analysis: str) -> Path:
 def covariates_for(norms: Norms, runs: Sequence[Record], regions: Sequence[str]) -> Covariates:
     """What the reference must know of the person with these runs. Refuses runs that it does not fit."""
     reference = open_reference(norms.folder)[0].reference
-    check_compatible(reference, regions, preprocessing_of(runs))
+    check_compatible(reference, regions, preprocessing_of(runs, reference.preprocessing))
     known = with_motion(norms.covariates, runs) | acquisition(runs)
     if missing := [name for name in reference.covariates if name not in known]:
         raise InputError(
@@ -79,7 +79,7 @@ def with_norms(tasks: Sequence[RunTask], root: Path) -> list[RunTask]:
         record = replace(
             first.blank_record(label), quality=Quality(prefiltered=reference.preprocessing.get("prefiltered", False))
         )
-        check_compatible(reference, names, preprocessing_of([record]))
+        check_compatible(reference, names, preprocessing_of([record], reference.preprocessing))
         for number in numbers:
             own = covariates.get((tasks[number].label, tasks[number].run.entities.get("ses")), {})
             needed = {name: value for name, value in own.items() if name in reference.covariates}

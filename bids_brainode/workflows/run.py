@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import astuple, replace
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +15,7 @@ from bids_brainode.interfaces import Connectome, Denoise, ExtractTimeSeries, Rec
 from bids_brainode.io import derivatives, methods
 from bids_brainode.io.bold import read_header
 from bids_brainode.io.companions import choice_notes, find_mask, find_table, read_metadata, require_confounds
+from bids_brainode.io.events import read_events
 from bids_brainode.io.names import scan_of
 from bids_brainode.io.records import Record, read_records
 from bids_brainode.io.series import read_confounds, read_motion, read_run_series
@@ -42,7 +43,8 @@ def compute(task: RunTask, records: Sequence[Record], folder: Path) -> list[Reco
         reason = too_short(seconds + _seconds_in_other_runs(task), settings.min_time)
     if reason:
         # The image is never read: its confounds were enough to tell.
-        return [replace(record, status="excluded", reason=reason, quality=design.quality) for record in records]
+        quality, notes = design.quality, list(design.notes)
+        return [replace(record, status="excluded", reason=reason, quality=quality, notes=notes) for record in records]
     labels, opening = [record.atlas for record in records], methods.opening(task.context.dataset)
     if run.is_series:
         opening += methods.given_series(labels)
@@ -78,7 +80,7 @@ def _compute_atlas(task: RunTask, record: Record, raw_file: str, regions_file: s
         options = {name: getattr(settings, name) for name in (*RESULT_OPTIONS, "device") if name in names}
         if model:
             options |= {"workers": task.context.workers, "weights_file": settings.own_weights(model)}
-        node = interface(**_given(**options, **inputs))
+        node = interface(**_given(**options | inputs))
         outputs = node.run(cwd=folder).outputs
         sentences.append(node.__desc__)
         return outputs
@@ -88,7 +90,8 @@ def _compute_atlas(task: RunTask, record: Record, raw_file: str, regions_file: s
         return replace(record, quality=quality, notes=[*notes, *choice_notes(task.run)], **changes)
 
     confounds = None if task.run.is_series else require_confounds(task.run)
-    denoised = step(Denoise, timeseries_file=raw_file, regions_file=regions_file, confounds_file=confounds)
+    events = {"events_file": task.events} if task.events else {"task_regression": "none"}
+    denoised = step(Denoise, timeseries_file=raw_file, regions_file=regions_file, confounds_file=confounds, **events)
     sentences.append(methods.exclusion(settings))
     record, regions_file = updated(denoised.timeseries_file, methods=""), denoised.regions_file
     if (covered := record.quality.regions - record.quality.regions_lost) < FEWEST_REGIONS:
@@ -99,6 +102,7 @@ def _compute_atlas(task: RunTask, record: Record, raw_file: str, regions_file: s
     record = updated(filled.timeseries_file, device=filled.device)
     for kind in STORED:
         source = filled.native_file if ESTIMATORS[kind].kept_only else filled.timeseries_file
+        source = denoised.timeseries_file if ESTIMATORS[kind].unfiltered else source
         step(Connectome, timeseries_file=source, kind=kind)
     against: dict[str, Any] = {}
     if norms := task.norms.get(record.atlas):
@@ -113,16 +117,17 @@ def _compute_atlas(task: RunTask, record: Record, raw_file: str, regions_file: s
 def _read_design(task: RunTask) -> tuple[Design, dict[str, TimeSeries], pd.DataFrame]:
     """What is censored and regressed; the series by atlas, if they are the input; and the motion traces."""
     run, dataset = task.run, task.context.dataset
+    events = read_events(path) if (path := task.regressed_events) else None
     if run.is_series:
         series = read_run_series(dataset, run, task.atlases)
         first = next(iter(series.values()))
-        design = design_for(first.censored, first.tr, None, task.settings, first.quality.mean_fd)
+        design = design_for(first.censored, first.times, first.tr, None, events, task.settings, first.quality.mean_fd)
         return design, series, read_motion(run, len(first.times))
     volumes, header_tr = read_header(run.path)
     timing = read_timing(read_metadata(dataset.root, run, run.path), volumes, run.path, header_tr)
     confounds = read_confounds(require_confounds(run), volumes)
-    design = design_for(np.zeros(volumes, bool), timing.tr, confounds, task.settings)
-    return design, {}, confounds.table.filter(["framewise_displacement", "std_dvars"])
+    design = design_for(np.zeros(volumes, bool), timing.times, timing.tr, confounds, events, task.settings)
+    return design, {}, design.motion
 
 
 def _run_exclusion(task: RunTask, design: Design) -> str | None:
@@ -154,8 +159,14 @@ def _write_volumes(
     thresholds = {"FramewiseDisplacementThreshold": settings.fd_threshold, "DVARSThreshold": settings.dvars_threshold}
     path = folder / record.file("outliers").name
     write_table(path, flags, sidecar("outliers", sources, flags, **{} if task.run.is_series else thresholds))
+    applied = zip(("Type", "BandStopMin", "BandStopMax", "BreathingRate"), astuple(design.motion_filter), strict=True)
+    how = {"HeadRadius": settings.head_radius, "MotionFilter": dict(applied)}
     if motion.shape[1]:
-        write_table(folder / record.file("motion").name, motion, sidecar("motion", sources, motion))
+        write_table(
+            folder / record.file("motion").name,
+            motion,
+            sidecar("motion", sources, motion, **{} if task.run.is_series else how),
+        )
     return path
 
 

@@ -21,16 +21,21 @@ from bids_brainode.io.series import read_columns
 from bids_brainode.io.tables import read_table
 from bids_brainode.messages import logger
 from bids_brainode.settings import DEFAULT_ATLAS, DENOISING, Settings, option
+from bids_brainode.signal.motion import SLOW_TR
 
 
 @dataclass(frozen=True)
 class Selection:
-    """`settings` are the ones in effect for this kind of input. `atlases` is by the label in the outputs' names."""
+    """`settings` are the ones in effect for this kind of input. `atlases` is by the label in the outputs' names.
+
+    With `as_in_0_1`, the runs join results of the version that had no motion filter.
+    """
 
     settings: Settings
     dataset: Dataset
     runs: list[Run]
     atlases: dict[str, Atlas]
+    as_in_0_1: bool = False
 
     @property
     def from_series(self) -> bool:
@@ -39,6 +44,12 @@ class Selection:
 
 def select(settings: Settings) -> Selection:
     dataset = open_dataset(settings.input_dir)
+    if settings.raw_dataset and not settings.raw_dataset.is_dir():
+        raise InputError(
+            f"--raw-dataset {settings.raw_dataset} is no folder. In a container, check that it is mounted."
+        )
+    if settings.exclude_label or settings.max_mean_fd is not None:
+        logger.warning("--exclude-label and --max-mean-fd act at the group level, so give them there too.")
     files, passing = index_files(dataset, settings)
     selected = select_files(dataset, files, passing, settings)
     _warn_of_unnumbered_runs(selected)
@@ -49,7 +60,9 @@ def select(settings: Settings) -> Selection:
         for place, atlas in enumerate(atlases):
             if atlas.is_cifti and _stay_unplaced(atlas.label, atlas.coordinates, runs, settings):
                 atlases[place] = replace(atlas, coordinates=np.full_like(atlas.coordinates, np.nan))
-        return Selection(settings, dataset, runs, {atlas.label: atlas for atlas in atlases})
+        if as_in_0_1 := _stay_unfiltered(settings):
+            settings = replace(settings, motion_filter_type="none")
+        return Selection(settings, dataset, runs, {atlas.label: atlas for atlas in atlases}, as_in_0_1)
     defaults = {name: getattr(Settings, name) for name in DENOISING}
     if idle := [option(name) for name, default in defaults.items() if getattr(settings, name) != default]:
         logger.warning("Region series count as denoised, so these options are not applied: %s.", ", ".join(idle))
@@ -88,6 +101,25 @@ def _load_atlases(settings: Settings) -> list[Atlas]:
 def _references(settings: Settings) -> list[Path]:
     root, places = settings.reference, ("", "*/", "reference/*/", "group/reference/*/")
     return [path for place in places for path in root.glob(f"{place}reference.json")] if root else []
+
+
+def _stay_unfiltered(settings: Settings) -> bool:
+    """Whether OUTPUT, or else the reference, goes back to version 0.1.0. New people are then censored as the others."""
+    stored = [read_json(path).get("preprocessing", {}) for path in _references(settings)]
+    for path in record_paths(settings.output_dir):
+        with suppress(InputError):
+            if (record := read_record(path)).status == "usable":
+                stored = [record.settings]
+                break
+    earlier = any(made.get("input") == "images" and "motion_filter_type" not in made for made in stored)
+    if earlier and settings.motion_filter_type == "auto":
+        logger.warning(
+            "Earlier results or the reference go back to version 0.1.0, which left breathing in the motion estimates, "
+            "so it is left in now too. That matters only at a TR under %g s. To filter it, use a new OUTPUT and "
+            "reference.",
+            SLOW_TR,
+        )
+    return earlier and settings.motion_filter_type in ("auto", "none")
 
 
 def _stay_unplaced(label: str, coordinates: Floats, runs: list[Run], settings: Settings) -> bool:

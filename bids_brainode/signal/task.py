@@ -1,0 +1,51 @@
+"""The regressors that take a task's responses out of a run."""
+
+import warnings
+
+import numpy as np
+import pandas as pd
+
+from bids_brainode.arrays import Floats
+from bids_brainode.errors import InputError
+
+HRF = "spm + derivative + dispersion"
+# How long after an event's end the finite impulse response model still follows it.
+FIR_SECONDS = 20.0
+
+
+def task_regressors(events: pd.DataFrame, times: Floats, model: str) -> pd.DataFrame:
+    """nilearn's design for each `trial_type`, read at the volumes' `times`, which include any `StartTime`."""
+    from nilearn.glm.first_level import compute_regressor
+
+    events = _checked(events, times[-1])
+    delays = list(range(round(FIR_SECONDS / np.diff(times).min()) + 1))
+    columns = {}
+    for condition, own in events.groupby("trial_type"):
+        with warnings.catch_warnings():
+            # About events that ended long before the scan, and so left no response in it.
+            warnings.simplefilter("ignore", UserWarning)
+            timing = own["onset"].to_numpy(), own["duration"].to_numpy(), np.ones(len(own))
+            design, names = compute_regressor(
+                timing, HRF if model == "hrf" else "fir", times, f"task_{condition}", fir_delays=delays
+            )
+        columns |= {name: column for name, column in zip(names, design.T, strict=True) if np.ptp(column) > 1e-9}
+    return pd.DataFrame(columns, range(len(times)), dtype=float)
+
+
+def _checked(events: pd.DataFrame, end: float) -> pd.DataFrame:
+    """An event with no onset never happened, and one with no duration is an instant."""
+    if not isinstance(events, pd.DataFrame) or not {"onset", "duration"} <= set(events):
+        raise InputError("The events must be a table with the columns onset and duration.")
+    events = events[events["onset"].notna()].reindex(columns=["onset", "duration", "trial_type"]).astype(object)
+    onset, duration = (pd.to_numeric(events[name].fillna(0), "coerce").astype(float) for name in ("onset", "duration"))
+    if len(bad := events[~(np.isfinite(onset + duration) & (duration >= 0))]):
+        raise InputError(
+            f"An event has the onset {bad['onset'].iloc[0]} and the duration {bad['duration'].iloc[0]}. "
+            "Write both in seconds, with a decimal point."
+        )
+    if (late := int((onset > end).sum())) > 0.75 * len(onset):
+        raise InputError(
+            f"{late} of {len(onset)} events start after the run's last volume, at {end:g} s. "
+            "Onsets must be seconds from the first volume."
+        )
+    return events.assign(onset=onset, duration=duration, trial_type=events["trial_type"].fillna("event").astype(str))
