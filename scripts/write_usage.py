@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from bids_brainode.cli import app, demo, fetch, train
+from bids_brainode.cli import app, compare, demo, fetch, train
 
 PAGE = Path(__file__).parents[1] / "docs" / "usage.md"
 OPENING = """# Usage
@@ -47,7 +47,7 @@ def section(command: argparse.ArgumentParser):
 
 
 def page():
-    return "\n".join([OPENING, *(section(module.build_parser()) for module in (app, train, fetch, demo))])
+    return "\n".join([OPENING, *(section(module.build_parser()) for module in (app, compare, train, fetch, demo))])
 
 
 if __name__ == "__main__":

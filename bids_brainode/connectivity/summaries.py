@@ -1,11 +1,15 @@
 """Means of connectomes, and how far motion predicts them (QC-FC)."""
 
 import numpy as np
+import pandas as pd
+from scipy.spatial.distance import pdist
+from scipy.special import betaincinv
 
 from bids_brainode.arrays import Floats
 
 # Keeps Fisher's z finite for identical series.
 NEARLY_ONE = 1 - 1e-12
+NEGLIGIBLE_QC_FC = 0.05
 
 
 class MeanConnectome:
@@ -26,21 +30,36 @@ class MeanConnectome:
             return np.tanh(self._total / self._weight)
 
 
-class MotionCorrelation:
-    """QC-FC: each edge's running correlation, over people, with their mean framewise displacement."""
+class EdgeCorrelation:
+    """Each edge's running correlation over people: with their mean FD for QC-FC, or with a second connectome."""
 
     def __init__(self, regions: int) -> None:
         self._sums = np.zeros((6, regions, regions))
 
-    def add(self, connectome: Floats, mean_fd: float) -> None:
-        edge, present = np.nan_to_num(connectome), ~np.isnan(connectome)
-        motion = mean_fd * present
-        self._sums += [present, edge, motion, edge**2, motion**2, edge * motion]
+    def add(self, connectome: Floats, measure: Floats | float) -> None:
+        present = ~np.isnan(connectome + measure)
+        edge, other = np.where(present, connectome, 0), np.where(present, measure, 0)
+        self._sums += [present, edge, other, edge**2, other**2, edge * other]
 
     def result(self) -> Floats:
-        """NaN where fewer than three people have the edge, or where they all moved alike."""
-        count, edge, motion, edge_squares, motion_squares, products = self._sums
-        motion_spread = count * motion_squares - motion**2
+        """NaN where fewer than three people have the edge, or where their measures are all alike."""
+        count, edge, other, edge_squares, other_squares, products = self._sums
+        other_spread = count * other_squares - other**2
         with np.errstate(invalid="ignore", divide="ignore"):
-            r = (count * products - edge * motion) / np.sqrt((count * edge_squares - edge**2) * motion_spread)
-        return np.where((count >= 3) & (motion_spread > 1e-12 * count * motion_squares) & np.isfinite(r), r, np.nan)
+            r = (count * products - edge * other) / np.sqrt((count * edge_squares - edge**2) * other_spread)
+        return np.where((count >= 3) & (other_spread > 1e-12 * count * other_squares) & np.isfinite(r), r, np.nan)
+
+
+def chance_median(people: int) -> float:
+    """The median |r| of unrelated Gaussian values, whose r² follows a beta distribution."""
+    return float(np.sqrt(betaincinv(0.5, people / 2 - 1, 0.5))) if people >= 3 else np.nan
+
+
+def is_far_above_chance(median: float, people: int) -> bool:
+    """Whether a median |QC-FC| calls for a warning. Edges rise and fall together, so chance can nearly double it."""
+    return median > 2 * chance_median(people) and median > NEGLIGIBLE_QC_FC
+
+
+def edge_distances(regions: pd.DataFrame) -> Floats:
+    """In mm, in the order of the upper triangle."""
+    return pdist(regions[["x", "y", "z"]].to_numpy(float))

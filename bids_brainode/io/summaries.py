@@ -25,6 +25,7 @@ class Summary:
     notes: list[str] = field(default_factory=list)
     methods: str = ""
     settings: dict[str, Any] = field(default_factory=dict)
+    warning: str = ""
     had_table: bool = False
     complete: bool = True
     files: list[str] = field(default_factory=list)

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.special import betaincinv
 
+from bids_brainode.connectivity.summaries import chance_median
 from bids_brainode.errors import InputError
 from bids_brainode.io.files import read_json
 from bids_brainode.io.names import GROUP_FILES
@@ -17,7 +17,7 @@ from bids_brainode.io.summaries import read_summaries
 from bids_brainode.io.tables import read_connectome
 from bids_brainode.reports import group_sample, group_scores
 from bids_brainode.reports.analysis import Analysis
-from bids_brainode.reports.drawing import BLUE, GREY, ORANGE, canvas, connectome_caption, draw_connectomes
+from bids_brainode.reports.drawing import BLUE, GREEN, GREY, ORANGE, canvas, connectome_caption, draw_connectomes
 from bids_brainode.reports.page import Panel, Section, draw_panels, write_page
 from bids_brainode.reports.tables import ALPHA, tabulate
 
@@ -26,6 +26,7 @@ Panels = dict[str, Callable[[Analysis], Panel]]
 LOOKS: dict[str, dict[str, Any]] = {
     "scrubbed": {"color": ORANGE, "linewidth": 2.6},
     "reconstructed": {"color": BLUE, "linewidth": 1.2},
+    "broadband": {"color": GREEN, "linewidth": 1.2},
 }
 DISTANCE_BINS = 15
 
@@ -43,7 +44,9 @@ def write_group_report(output: Path) -> Path:
         raise InputError(f"{output} holds no group analysis. Run the group level first.")
     sections = [_section(Analysis(output, summary)) for summary in summaries]
     methods = (summary.methods for summary in summaries)
-    return write_page(output / "group.html", "group.html", methods, title="Group report", sections=sections)
+    warnings = {section.title: each.warning for section, each in zip(sections, summaries, strict=True) if each.warning}
+    page = {"title": "Group report", "sections": sections, "warnings": warnings}
+    return write_page(output / "group.html", "group.html", methods, **page)
 
 
 def _section(analysis: Analysis) -> Section:
@@ -98,33 +101,35 @@ def _glance(analysis: Analysis) -> Panel:
 
 
 def qc_fc(analysis: Analysis) -> Panel:
-    edges = analysis.read("qcfc").dropna(subset=list(LOOKS))
+    edges = analysis.read("qcfc").dropna(subset="reconstructed")
+    # Version 0.1.0 had no broadband connectome.
+    looks = {kind: look for kind, look in LOOKS.items() if kind in edges and edges[kind].notna().any()}
     if edges.empty:
         return Panel(finding="QC-FC takes three or more people whose mean framewise displacement is known and differs.")
     placed = edges.dropna(subset="distance")
     figure, axes = canvas(2.6, 1, 1 if placed.empty else 2)
-    reach = max(edges[list(LOOKS)].abs().max().max(), 0.1)
-    for kind, look in LOOKS.items():
+    reach = max(edges[list(looks)].abs().max().max(), 0.1)
+    for kind, look in looks.items():
         axes[0].stairs(*np.histogram(edges[kind], 50, (-reach, reach)), label=kind.capitalize(), **look)
     axes[0].axvline(0, color=GREY, linewidth=0.6)
     axes[0].set(xlabel="QC-FC: an edge's correlation with mean FD", ylabel="Edges")
-    figure.legend(loc="outside upper right", ncols=2)
+    figure.legend(loc="outside upper right", ncols=3)
     if not placed.empty:
         bins = placed["distance"].rank(method="first") * DISTANCE_BINS // (len(placed) + 1)
-        medians = placed.groupby(bins)[["distance", *LOOKS]].median()
-        for kind, look in LOOKS.items():
+        medians = placed.groupby(bins)[["distance", *looks]].median()
+        for kind, look in looks.items():
             axes[1].plot(medians["distance"], medians[kind], **look)
-        height = max(1.1 * medians[list(LOOKS)].abs().max().max(), 0.25)
+        height = max(1.1 * medians[list(looks)].abs().max().max(), 0.25)
         axes[1].axhline(0, color=GREY, linewidth=0.6)
         axes[1].set(xlabel="Distance between the regions (mm)", ylabel="Median QC-FC", ylim=(-height, height))
     people = _people_with_motion(analysis)
     table = pd.DataFrame(
         {
-            "connectome": [kind.capitalize() for kind in LOOKS],
+            "connectome": [kind.capitalize() for kind in looks],
             "people": people,
-            "median_r": edges[list(LOOKS)].abs().median().to_numpy(),
+            "median_r": edges[list(looks)].abs().median().to_numpy(),
             "chance_r": chance_median(people),
-            "distance_r": placed[["distance", *LOOKS]].corr("spearman")["distance"].to_numpy()[1:],
+            "distance_r": placed[["distance", *looks]].corr("spearman")["distance"].to_numpy()[1:],
         }
     )
     return Panel(
@@ -135,11 +140,6 @@ def qc_fc(analysis: Analysis) -> Panel:
         finding=f"After reconstruction, the median |QC-FC| is {edges['reconstructed'].abs().median():.2f}. "
         f"Chance gives {chance_median(people):.2f}.",
     )
-
-
-def chance_median(people: int) -> float:
-    """The median |r| of unrelated Gaussian values, whose r² follows a beta distribution."""
-    return float(np.sqrt(betaincinv(0.5, people / 2 - 1, 0.5)))
 
 
 def mean_connectomes(analysis: Analysis) -> Panel:

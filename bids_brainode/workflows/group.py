@@ -35,7 +35,8 @@ from bids_brainode.workflows.analyses import (
     unprocessed_notes,
 )
 from bids_brainode.workflows.cohort import Cohort, assemble, withdrawn_analyses
-from bids_brainode.workflows.group_tables import write_connectomes, write_quality, write_scores
+from bids_brainode.workflows.exclusions import check_labels, exclusion_methods, exclusion_notes, with_exclusions
+from bids_brainode.workflows.group_tables import motion_warning, write_connectomes, write_quality, write_scores
 from bids_brainode.workflows.origins import check_same_study, review_input
 from bids_brainode.workflows.references import find_reference
 from bids_brainode.workflows.tasks import preprocessing_of
@@ -85,6 +86,7 @@ def run_group_level(settings: Settings, job: Job) -> int:
     check_destination(settings)
     everything = read_records(output)
     selected = select_analyses(settings, everything)
+    check_labels(settings, everything)
     root = derivative_root(settings.input_dir)
     description = root / "dataset_description.json"
     dataset = Dataset(root, read_json(description) if description.exists() else {})
@@ -112,7 +114,7 @@ def run_group_level(settings: Settings, job: Job) -> int:
         for summary in summaries:
             noted = replace(summary, notes=[*shared_notes, *summary.notes])
             generated += publish_analysis(work / summary.analysis, output, noted)
-            for note in summary.notes:
+            for note in filter(None, [summary.warning, *summary.notes]):
                 logger.warning("%s: %s", summary.analysis, note)
         for note in shared_notes:
             logger.warning(note)
@@ -142,6 +144,7 @@ def _prepare(
     current = [
         replace(run, status="excluded", reason=CHANGED) if inputs.get(run.name) == "changed" else run for run in stored
     ]
+    current = with_exclusions(settings, current)
     records = as_pooled(current)
     usable = usable_by_person(records)
     folder = find_reference(settings.reference, name) if settings.reference and usable else None
@@ -151,6 +154,7 @@ def _prepare(
     check_alike(settings, [record for record in records if record.status != "failed"])
     usable = {label: runs for label, runs in usable.items() if label not in cohort.unlisted}
     notes = [*cohort.notes, *input_notes(dataset, current, inputs), *sample_notes(name, usable, cohort)]
+    notes += exclusion_notes(records)
     source = {folder.as_uri(): reference_checksum(folder)} if folder else {}
     return Analysis(name, records, usable, cohort, inputs, notes, reference, source)
 
@@ -198,6 +202,7 @@ def _analyse(settings: Settings, analysis: Analysis, stage: Path, device: torch.
     withheld = write_connectomes(stage, settings.output_dir, name, analysis.usable, regions, cohort)
     seeds = {"random_seed": settings.random_seed, "participant_random_seed": runs[0].settings["random_seed"]}
     summary = replace(summary, settings=runs[0].settings | seeds, notes=summary.notes + withheld)
+    summary = replace(summary, warning=motion_warning(stage, name, analysis.usable, cohort))
     if not cohort.scored:
         return summary
     names = list(regions["region"])
@@ -212,7 +217,9 @@ def _analyse(settings: Settings, analysis: Analysis, stage: Path, device: torch.
         p_values=bool(result.participants["p"].notna().any()),
         contrasts=not result.contrasts.empty,
     )
-    return replace(summary, notes=summary.notes + list(result.notes), methods=text)
+    return replace(
+        summary, notes=summary.notes + list(result.notes), methods=text + exclusion_methods(settings, analysis.records)
+    )
 
 
 def _fit(settings: Settings, analysis: Analysis, regions: Sequence[str], device: torch.device) -> StudyResult:

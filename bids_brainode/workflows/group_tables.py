@@ -8,12 +8,18 @@ import numpy as np
 import pandas as pd
 
 from bids_brainode.connectivity.estimators import ESTIMATORS, STORED
-from bids_brainode.connectivity.summaries import MeanConnectome, MotionCorrelation
+from bids_brainode.connectivity.summaries import (
+    EdgeCorrelation,
+    MeanConnectome,
+    chance_median,
+    edge_distances,
+    is_far_above_chance,
+)
 from bids_brainode.io.derivatives import connectome_source, pooled_connectome, write_hyperedges
 from bids_brainode.io.names import as_label, group_file, own_uri, reference_folder
 from bids_brainode.io.records import Record
 from bids_brainode.io.sidecars import sidecar
-from bids_brainode.io.tables import write_connectome, write_table
+from bids_brainode.io.tables import read_table, write_connectome, write_table
 from bids_brainode.messages import progress
 from bids_brainode.normative.reference import save_reference
 from bids_brainode.normative.study import StudyResult
@@ -47,8 +53,7 @@ def write_connectomes(
     """Mean connectomes of each group and of everyone, and how far motion predicts each edge. Returns notes."""
     names = list(regions["region"])
     upper = np.triu_indices(len(names), 1)
-    centres = regions[["x", "y", "z"]].to_numpy(float)
-    distance = np.linalg.norm(centres[upper[0]] - centres[upper[1]], axis=1)
+    distance = edge_distances(regions)
     edges = pd.DataFrame(
         {"region": np.take(names, upper[0]), "other_region": np.take(names, upper[1]), "distance": distance}
     )
@@ -69,7 +74,7 @@ def write_connectomes(
     for kind, column in ((kind, ESTIMATORS[kind].desc) for kind in STORED):
         means: dict[str, MeanConnectome] = defaultdict(lambda: MeanConnectome(len(names)))
         sources: dict[str, list[str]] = defaultdict(list)
-        motion = MotionCorrelation(len(names))
+        motion = EdgeCorrelation(len(names))
         for label, runs in progress(usable.items(), f"Averaging {column} connectomes"):
             connectome = pooled_connectome(output, runs, kind)
             for prefix in () if label in hidden else {analysis, prefixes.get(cohort.groups.get(label), analysis)}:
@@ -97,6 +102,25 @@ def write_connectomes(
     if hidden:
         return [f"{rule}, so {len(hidden)} of the {len(usable)} people are in no mean."]
     return [f"{rule}, so these groups have none: {', '.join(small)}."] * bool(small)
+
+
+def motion_warning(stage: Path, analysis: str, usable: Runs, cohort: Cohort) -> str:
+    """What to say first if QC-FC is far above chance, from the table that `write_connectomes` wrote."""
+    median = read_table(stage / group_file(analysis, "qcfc"))["reconstructed"].astype(float).abs().median()
+    people = sum("mean_fd" in cohort.values[label] for label in usable)
+    if not is_far_above_chance(median, people):
+        return ""
+    settings, remedies = next(iter(usable.values()))[0].settings, ["--max-mean-fd"]
+    if settings["input"] == "series":
+        remedies.append("stricter denoising in the tool that made the series")
+    else:
+        remedies.append("a lower --fd-threshold with --censor-after 1")
+        remedies += ["--denoise-strategy simple+gsr"] * (settings["denoise_strategy"] in ("simple", "compcor", "none"))
+    return (
+        f"Head motion shows in the connectomes: the median |QC-FC| is {median:.2f}, where chance gives "
+        f"{chance_median(people):.2f}. Any difference between people who move differently may be an artefact. Try "
+        f"{', or '.join(remedies)}, and compare the results with bids-brainode-compare."
+    )
 
 
 def write_scores(stage: Path, analysis: str, usable: Runs, names: Sequence[str], result: StudyResult) -> None:

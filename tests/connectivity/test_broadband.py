@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy.signal import lfilter
 
-from bids_brainode.connectivity.broadband import broadband_samples
+from bids_brainode import connectome, filter_series
 from bids_brainode.signal.filtering import band_pass
 
 REGIONS = 40
@@ -18,7 +18,8 @@ def scan(seed, volumes=150):
 
 
 def broadband(signals, kept=None, tr=2.0):
-    return np.corrcoef(broadband_samples(signals, np.ones(len(signals), bool) if kept is None else kept, tr).T)[UPPER]
+    values = signals if kept is None else np.where(kept[:, None], signals, np.nan)
+    return connectome(values, "broadband", tr=tr).to_numpy()[UPPER]
 
 
 def third_censored(seed, volumes=150):
@@ -43,13 +44,25 @@ def test_it_does_not_shift_with_the_amount_of_data():
         assert np.polyfit(long, less, 1)[0] == pytest.approx(1, abs=0.03)
 
 
-def test_fills_drifts_units_and_lost_regions_change_nothing():
+def test_drifts_units_and_lost_regions_change_nothing():
     signals, kept = scan(0), third_censored(0)
     drift = 50 * np.cos(np.pi * (np.arange(150) + 0.5) / 150)
-    altered = np.where(kept[:, None], signals + drift[:, None], 99) * np.arange(1, REGIONS + 1)
-    samples = broadband_samples(np.column_stack([altered, np.full(150, np.nan)]), kept, 2.0)
-    np.testing.assert_allclose(samples[:, :-1], broadband_samples(signals, kept, 2.0), atol=1e-9)
-    assert np.isnan(samples[:, -1]).all()
+    altered = np.column_stack([(signals + drift[:, None]) * np.arange(1, REGIONS + 1), np.full(150, np.nan)])
+    np.testing.assert_allclose(broadband(altered, kept), broadband(signals, kept), atol=1e-9)
+    assert connectome(altered, "broadband", tr=2).iloc[-1].isna().all()
+
+
+def test_missing_cells_do_not_shift_it():
+    signals = scan(0, 3000)
+    holed = np.where(np.random.default_rng(0).random(signals.shape) < 0.3, np.nan, signals)
+    assert np.polyfit(broadband(signals), broadband(holed), 1)[0] == pytest.approx(1, abs=0.05)
+
+
+def test_it_needs_unfiltered_series_and_their_tr():
+    with pytest.raises(ValueError, match="need a tr"):
+        connectome(scan(0), "broadband")
+    with pytest.raises(ValueError, match="before any filling or filtering"):
+        connectome(filter_series(scan(0), target_tr=2, tr=2), "broadband")
 
 
 def test_breathing_at_a_fast_tr_is_left_out():

@@ -1,7 +1,7 @@
 import numpy as np
 
 from bids_brainode.connectivity.estimators import pearson
-from bids_brainode.connectivity.summaries import MeanConnectome, MotionCorrelation
+from bids_brainode.connectivity.summaries import MeanConnectome, EdgeCorrelation
 from tests.studies import made_up_series
 
 
@@ -23,7 +23,7 @@ def test_qc_fc_is_each_edges_correlation_with_motion():
     rng = np.random.default_rng(0)
     connectomes, motion = rng.uniform(-1, 1, (12, 2, 2)), rng.uniform(0, 1, 12)
     connectomes[:4, 0, 1] = np.nan
-    running = MotionCorrelation(2)
+    running = EdgeCorrelation(2)
     for connectome, mean_fd in zip(connectomes, motion, strict=True):
         running.add(connectome, mean_fd)
     np.testing.assert_allclose(running.result()[1, 0], np.corrcoef(connectomes[:, 1, 0], motion)[0, 1])

@@ -1,6 +1,9 @@
 import numpy as np
+import pandas as pd
 import pytest
 
+from bids_brainode import denoise
+from bids_brainode.signal.confounds import PARAMETERS
 from bids_brainode.signal.motion import framewise_displacement
 
 VOLUMES = 450
@@ -74,4 +77,5 @@ def test_a_given_stop_band_is_removed_where_the_tr_puts_it(tr, options, band):
 )
 def test_a_stop_band_that_cannot_work_is_refused(tr, options, cause):
     with pytest.raises(ValueError, match=cause):
-        framewise_displacement(still(), tr, 50, *options)
+        names = ("motion_filter_type", "band_stop_min", "band_stop_max")
+        denoise(still(), pd.DataFrame(still(), columns=PARAMETERS), tr=tr, **dict(zip(names, options, strict=False)))
