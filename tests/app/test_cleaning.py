@@ -10,7 +10,9 @@ from nilearn.glm.first_level import make_first_level_design_matrix
 
 from bids_brainode import TimeSeries, connectome, denoise
 from bids_brainode.io.records import Record
-from bids_brainode.settings import Settings
+from bids_brainode.settings import Cleaning, Settings
+from bids_brainode.signal.confounds import Confounds
+from bids_brainode.signal.denoising import design_for
 from bids_brainode.simulation.images import write_run
 from bids_brainode.simulation.series import PARAMETERS, confounds_table, network_signals
 from bids_brainode.timeseries import Quality
@@ -96,8 +98,9 @@ def test_real_breathing_is_filtered_and_real_slow_runs_do_not_change(shared_data
     index = pd.read_csv(shared_data / "fmriprep" / "confounds.tsv", sep="\t").query("fmriprep_version != '1.1.4'")
     for file, tr in zip(index["file"], index["tr"], strict=True):
         confounds = pd.read_csv(shared_data / "fmriprep" / file, sep="\t")
-        moved, values = confounds["framewise_displacement"], made_up_series(volumes=len(confounds))
-        censored = denoise(values, confounds, tr=tr, denoise_strategy="none", dummy_scans=0, fd_threshold=0.2).censored
+        moved, volumes = confounds["framewise_displacement"], np.arange(len(confounds))
+        design = design_for(volumes < 0, tr * volumes, tr, Confounds(file, confounds), None, Cleaning(fd_threshold=0.2))
+        censored = design.flags["framewise_displacement"]
         assert censored[moved > 1].all()
         assert tr < 1.5 or (censored == (moved > 0.2)).all()
         assert "sub-21325" not in file or censored.mean() < 0.25 < 0.55 < (moved > 0.2).mean()
