@@ -19,7 +19,7 @@ def task_regressors(events: pd.DataFrame, times: Floats, model: str) -> pd.DataF
 
     events = _checked(events, times[-1])
     delays = list(range(round(FIR_SECONDS / np.diff(times).min()) + 1))
-    columns = {}
+    columns: dict[str, Floats] = {}
     for condition, own in events.groupby("trial_type"):
         with warnings.catch_warnings():
             # About events that ended long before the scan, and so left no response in it.
