@@ -31,6 +31,7 @@ from bids_brainode.io.tables import write_connectome, write_series
 from bids_brainode.settings import BUNDLED, DEFAULT_ATLAS, MOTION_FILTERS, STRATEGIES, TASK_MODELS, Cleaning, Settings
 from bids_brainode.signal.denoising import denoise
 from bids_brainode.signal.filtering import filter_series, pass_band
+from bids_brainode.signal.motion import SLOW_TR
 
 __all__ = ["Connectome", "Denoise", "ExtractTimeSeries", "Reconstruct", "Score"]
 
@@ -162,7 +163,11 @@ class Denoise(_Step):
 
     @property
     def __desc__(self) -> str:
-        return methods.denoising(Cleaning(**self._options), from_series=not self.inputs.confounds_file)
+        options, source = Cleaning(**self._options), self.inputs.timeseries_file
+        tr = read_json(Path(source).with_suffix(".json")).get("RepetitionTime", 0) if source else 0
+        if options.motion_filter_type == "auto" and tr >= SLOW_TR:
+            options = replace(options, motion_filter_type="none")
+        return methods.denoising(options, from_series=not self.inputs.confounds_file)
 
     @property
     def _options(self) -> dict[str, Any]:

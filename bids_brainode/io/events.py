@@ -12,7 +12,7 @@ from bids_brainode.io.sheets import read_sheet
 from bids_brainode.settings import Settings
 
 TASK_LEFT_IN = (
-    "This is a task run, and the task was not regressed out here. Its responses are in the connectome, and raise r "
+    "The task was not regressed out here. Its responses are in the connectome, and raise r "
     "between regions that respond alike. --task-regression removes them, with the events of the raw dataset."
 )
 

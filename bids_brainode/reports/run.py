@@ -49,7 +49,7 @@ CAUSES = {
     "dvars": "for DVARS",
     "non_steady_state": "for non-steady state",
     "missing": "missing in the input",
-    "neighbour": "beside those",
+    "neighbour": "next to a jolt",
     "short_stretch": "in short stretches",
 }
 CARPET_ROWS, CARPET_COLUMNS, CARPET_LEVELS, CARPET_SD = 150, 800, 16, 2
@@ -142,7 +142,9 @@ def motion(run: Run) -> Panel:
         ax.plot(timing.times, traces[name], color=BLUE, linewidth=1)
         if threshold := run.sidecar("outliers").get(key):
             ax.axhline(threshold, color=INK, linewidth=0.7, linestyle="--", label="Threshold")
-        ax.set(ylabel=label, ylim=(0, None))
+        # One large jolt would flatten the breathing and the threshold.
+        cut = threshold and unfiltered is not None and traces[name].max() > 5 * threshold
+        ax.set(ylabel=label, ylim=(0, 5 * threshold if cut else None))
     legend_above(figure, axes[0])
     reading = "Shaded volumes were censored: their values were never used. "
     if traces.empty:

@@ -7,6 +7,7 @@ from pathlib import Path
 from bids_brainode.errors import InputError, NothingMatchedError, UsageError
 from bids_brainode.io.atlases import label_of
 from bids_brainode.io.dataset import Dataset
+from bids_brainode.io.events import TASK_LEFT_IN
 from bids_brainode.io.folder import differences
 from bids_brainode.io.names import scan_of, stem_of
 from bids_brainode.io.records import Record, by_analysis, has_sessions, reconstruction_note
@@ -129,6 +130,7 @@ def sample_notes(name: str, usable: Mapping[str, list[Record]], cohort: Cohort) 
         notes.append(f"These whole sites are lost, as none of their people can be included: {some_of(lost)}.")
     if len({run.quality.prefiltered for run in runs}) > 1:
         notes.append("Only some runs arrived low-passed, so their pass bands may differ: see the QC table.")
+    notes += [TASK_LEFT_IN] * any(TASK_LEFT_IN in run.notes for run in runs)
     if len(sessions := {run.entities.get("ses") for run in runs}) > 1:
         notes.append(f"Nobody has more than one session, so the {len(sessions)} session labels are analysed together.")
     if name.startswith("ses-") and 0 < len(usable) < FEWEST_CONTROLS:
