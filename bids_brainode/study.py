@@ -15,6 +15,7 @@ from bids_brainode.io.derivatives import common_regions, pooled_connectome, pool
 from bids_brainode.io.names import entities_of, group_file
 from bids_brainode.io.records import NOT_LISTED, Record, by_analysis, has_sessions, read_records, usable_by_person
 from bids_brainode.io.tables import read_table
+from bids_brainode.normative.covariates import ACQUISITION
 from bids_brainode.timeseries import TimeSeries
 
 
@@ -26,6 +27,7 @@ class Study:
     ----------
     people : DataFrame
         By `participant_id`: the group and covariates that the group level used, if it has run, and the amount of data.
+        Where people were scanned differently, `acquisition` says how.
     regions : DataFrame
         `region`, `coverage`, `network`, `hemisphere`, `x`, `y` and `z`.
     kind
@@ -75,6 +77,7 @@ class Study:
 
     def connectome(self, person: str, kind: str | None = None) -> Floats:
         """One person's runs, averaged in Fisher's z and weighted by the time kept."""
+        estimator_of(kind or self.kind)
         return pooled_connectome(self.output, self._runs_of(person), kind or self.kind)
 
     def series(self, person: str, stage: str = "reconstructed") -> list[TimeSeries]:
@@ -84,7 +87,7 @@ class Study:
         return [read_run(self.output, run, stage) for run in self._runs_of(person)]
 
     def _runs_of(self, person: str) -> Sequence[Record]:
-        if (label := person.removeprefix("sub-")) not in self.runs:
+        if (label := str(person).removeprefix("sub-")) not in self.runs:
             raise InputError(f"{person} has no usable run in {self.name}.")
         return self.runs[label]
 
@@ -149,6 +152,8 @@ def people_with_runs(people: pd.DataFrame, runs: Mapping[str, Sequence[Record]])
     """The rows of `people`, which is indexed by `participant_id`, for those who have `runs`."""
     table = people.reindex(pd.Index([f"sub-{label}" for label in runs], name="participant_id"))
     motion = pd.Series([pooled_mean_fd(own) for own in runs.values()], table.index, float)
+    if len((scanned := table.filter(list(ACQUISITION))).columns):
+        table["acquisition"] = [" with ".join(row.dropna()) or None for _, row in scanned.iterrows()]
     return table.assign(
         mean_fd=motion.fillna(table.get("mean_fd", np.nan)).astype(float),
         seconds_kept=[sum(run.quality.seconds_kept for run in own) for own in runs.values()],
@@ -157,4 +162,4 @@ def people_with_runs(people: pd.DataFrame, runs: Mapping[str, Sequence[Record]])
 
 def _has_labels(run: Record, wanted: Mapping[str, str | None]) -> bool:
     own = entities_of(f"{run.name}_qc")
-    return all(own.get(key) == label.removeprefix(f"{key}-") for key, label in wanted.items() if label)
+    return all(own.get(key) == str(label).removeprefix(f"{key}-") for key, label in wanted.items() if label)

@@ -19,7 +19,7 @@ FEWEST_SAMPLES = 3
 class Estimator:
     """`estimate` gets the covered regions' (samples, regions) values, and the variance that each lost to filling.
 
-    `stat` and `desc` name its files, and `description` goes into their sidecars and the methods text. The participant
+    `stat` and its own `desc` name its files; `description` is for their sidecars and the methods text. The participant
     level writes those that are `stored`, and the group level their means. An `unfiltered` one gets the `TimeSeries`
     from `denoise` instead, and returns every region.
     """
@@ -31,7 +31,6 @@ class Estimator:
     kept_only: bool = False
     unfiltered: bool = False
     stored: bool = True
-    measure: str = "Pearson correlation"
 
     @property
     def stage(self) -> str:
@@ -76,13 +75,14 @@ ESTIMATORS = {
     "partial": Estimator(
         partial,
         "partialcorrelation",
-        "reconstructed",
+        "partial",
         "partial correlations over all samples, with Ledoit-Wolf shrinkage",
         stored=False,
-        measure="Partial correlation",
     ),
 }
 STORED = [kind for kind, estimator in ESTIMATORS.items() if estimator.stored]
+# The tables and the methods text tell connectomes apart by their desc alone.
+assert len({estimator.desc for estimator in ESTIMATORS.values()}) == len(ESTIMATORS), "two estimators share a desc"
 
 
 def estimator_of(kind: str) -> Estimator:
@@ -124,8 +124,10 @@ def connectome(
     needs_no_times = not (isinstance(series, TimeSeries) or estimator.unfiltered)
     series = as_series(series, 1.0 if needs_no_times else tr)
     values = series.values[~series.censored if estimator.kept_only else ~np.isnan(series.values).all(1)]
-    if len(values) < FEWEST_SAMPLES:
-        raise InputError(f"A connectome needs {FEWEST_SAMPLES} samples, and these series have {len(values)}.")
+    if len(values) < FEWEST_SAMPLES or not series.covered.any():
+        raise InputError(
+            f"A connectome needs {FEWEST_SAMPLES} samples, and these series have {len(values) * series.covered.any()}."
+        )
     if estimator.unfiltered:
         return pd.DataFrame(estimator.estimate(series), series.names, series.names)
     if np.isnan(values[:, series.covered]).any():

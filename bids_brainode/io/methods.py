@@ -16,12 +16,14 @@ WORKS: dict[str, str] = json.loads((Path(__file__).parents[1] / "data" / "citati
 
 _SCHAEFER, _CRADDOCK = "Schaefer et al., 2018", "Craddock et al., 2012"
 _ATLAS_WORKS = {"Seitzman": "Seitzman et al., 2020", "Schaefer": _SCHAEFER, "Craddock": _CRADDOCK, "CC200": _CRADDOCK}
+_ATLAS_WORKS |= {"Glasser": "Glasser et al., 2016", "Gordon": "Gordon et al., 2016", "Tian": "Tian et al., 2020"}
+_ATLAS_WORKS |= {"AAL": "Tzourio-Mazoyer et al., 2002"}
 _TISSUES = "the mean signals of white matter and cerebrospinal fluid"
 _COMPCOR = "the anatomical CompCor components of the combined mask (Behzadi et al., 2007)"
 _DETECTOR = (
-    "by scanning time windows for hyperedges in the partial correlations that depart from the controls', and weighing "
-    "them with a small network trained on simulated anomalies (the temporal hypergraph follows Sadeghian et al., 2024, "
-    "whose walk network is not used)"
+    "by a model derived from HyperBrain (Sadeghian et al., 2024), whose network searches sliding windows for "
+    "hyperedges of a few regions, and by how far the prewhitened connectivity of networks, hemispheres and the whole "
+    "brain departs from the controls' mean"
 )
 _BESIDE_MOTION = {
     "simple": _TISSUES,
@@ -44,20 +46,20 @@ def opening(dataset: Dataset) -> str:
 
 
 def extraction(atlases: Sequence[Atlas]) -> str:
-    parcels, maps = (_listed(_cite_atlas(each.label) for each in atlases if each.is_maps == kind) for kind in (0, 1))
+    parcels, maps = (listed(cite_atlas(each.label) for each in atlases if each.is_maps == kind) for kind in (0, 1))
     averaged = f"BOLD was averaged within the regions of {parcels}. " * bool(parcels)
     return averaged + f"The maps of {maps} were fitted to each BOLD volume together, by least squares. " * bool(maps)
 
 
 def given_series(atlases: Sequence[str]) -> str:
-    return f"Region time series of {_listed(map(_cite_atlas, atlases))} were taken as already denoised. "
+    return f"Region time series of {listed(map(cite_atlas, atlases))} were taken as already denoised. "
 
 
 def denoising(options: Cleaning, *, from_series: bool) -> str:
     causes = [f"the first {options.dummy_scans} volumes"] if options.dummy_scans else []
     if from_series:
         return (
-            f"Censoring applied to {_listed(['missing or previously censored volumes', *causes])}. Regions that were "
+            f"Censoring applied to {listed(['missing or previously censored volumes', *causes])}. Regions that were "
             f"constant, or had under {options.min_coverage:.0%} of their samples, were left out. "
             f"{_task(options)}"
         )
@@ -72,7 +74,7 @@ def denoising(options: Cleaning, *, from_series: bool) -> str:
         causes.append(f"the remaining stretches of under {options.min_stretch:g} s")
     return (
         f"Regions under {options.min_coverage:.0%} covered were left out. {_displacement(options)}Censoring applied to "
-        f"{_listed(causes) or 'no volumes'}. {_regression(options)}{_task(options)}"
+        f"{listed(causes) or 'no volumes'}. {_regression(options)}{_task(options)}"
     )
 
 
@@ -88,7 +90,7 @@ def reconstruction(fill: str, high_pass: float, low_pass: float, target_tr: floa
     text = f"Censored and missing samples were filled by {fill}. "
     if edges := [f"{kind}-pass at {edge:g} Hz" for kind, edge in (("high", high_pass), ("low", low_pass)) if edge]:
         text += "Series that were not yet low-passed were then filtered "
-        text += f"(zero-phase second-order Butterworth, {_listed(edges)}). "
+        text += f"(zero-phase second-order Butterworth, {listed(edges)}). "
     if target_tr:
         text += (
             f"They were resampled to {target_tr:g} s by cubic splines, with anti-aliasing where this slowed the rate. "
@@ -99,7 +101,7 @@ def reconstruction(fill: str, high_pass: float, low_pass: float, target_tr: floa
 def scoring(own_weights: object, *, calibrated: bool) -> str:
     if calibrated:
         return (
-            f"Co-activations of groups of regions were scored against a saved reference, {_DETECTOR}, "
+            f"Connectivity was scored against a saved reference, {_DETECTOR}, "
             "with z and p calibrated on its held-out members. "
         )
     return (
@@ -112,18 +114,21 @@ def weights(own: object) -> str:
     return "custom weights" if own else "its bundled weights"
 
 
-def group_analysis(against: str | None, covariates: Sequence[str], *, p_values: bool, contrasts: bool) -> str:
+def group_analysis(
+    against: str | None, covariates: Sequence[str], *, own_weights: bool, p_values: bool, contrasts: bool
+) -> str:
     """`against` is None if nobody was scored."""
     text = f"With bids-brainode {__version__}, each person's runs were pooled, and connectomes averaged in Fisher's z."
     if against:
         text += (
-            f" The co-activations of groups of regions were scored against {against}, {_DETECTOR}. Scores were "
-            f"cross-fitted, adjusted for {_listed([*covariates, 'the amount of data'])}, and calibrated on held-out "
-            f"controls{', whose maximum over regions gave the family-wise correction' * p_values}."
+            f" Each person was scored against {against}, {_DETECTOR}. The network had "
+            f"{'the weights saved in it' if 'reference' in against else weights(own_weights)}. Scores were adjusted "
+            f"for {listed([*covariates, 'the amount of data'])}, and calibrated on the controls, each left out in turn"
+            f"{'. Their maximum over regions gave the family-wise correction' * p_values}."
         )
     tested = (
-        " Each group was compared with the controls in one linear model with the covariates, by permutation "
-        "within site and acquisition (Freedman and Lane, 1983)."
+        " Each group's region scores, as normal quantiles, were compared with the controls' in a linear model with the "
+        "same covariates and robust standard errors, corrected by permutations and sign flips (Winkler et al., 2014)."
     )
     return text + tested * contrasts
 
@@ -167,7 +172,7 @@ def _task(options: Cleaning) -> str:
 
 def _regression(settings: Cleaning) -> str:
     if settings.confound_columns:
-        terms = f"the confounds {_listed(settings.confound_columns)}"
+        terms = f"the confounds {listed(settings.confound_columns)}"
     elif settings.denoise_strategy == "none":
         return "No nuisance signals were regressed out. "
     else:
@@ -178,11 +183,11 @@ def _regression(settings: Cleaning) -> str:
     return f"A regression fitted on the kept volumes removed {terms}. "
 
 
-def _cite_atlas(label: str) -> str:
-    works = [f" ({work})" for start, work in _ATLAS_WORKS.items() if label.startswith(start)]
+def cite_atlas(label: str) -> str:
+    works = [f" ({work})" for name, work in _ATLAS_WORKS.items() if name in label]
     return f"the {label} atlas{''.join(works)}"
 
 
-def _listed(items: Iterable[str]) -> str:
+def listed(items: Iterable[str]) -> str:
     *others, last = list(items) or [""]
     return f"{', '.join(others)} and {last}" if others else last

@@ -1,7 +1,7 @@
 """BIDS file names as text, and where each result lies in OUTPUT."""
 
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 
 from bids_brainode.connectivity.estimators import ESTIMATORS
@@ -51,14 +51,23 @@ RUN_FILES = {
     "pooled_broadband": "stat-pearsoncorrelation_desc-pooledBroadband_relmat.tsv",
     "pooled_regions": "desc-pooled_scores.tsv",
 }
+STATS = ("edges", "regions", "networks", "components", "omnibus", "prediction")
 GROUP_FILES = {
     "participants": "desc-participants_scores.tsv",
     "regions": "desc-regions_scores.tsv",
     "hyperedges": "desc-hyperedges_scores.tsv",
+    "networks": "desc-networks_scores.tsv",
+    "covariates": "desc-covariates_ranges.tsv",
     "contrasts": "desc-contrast_scores.tsv",
     "explained": "desc-explained_variance.tsv",
     **RELMATS,
     "qcfc": "desc-qcfc_edges.tsv",
+    **{f"{level}_stats": f"desc-{level}_stats.tsv" for level in STATS},
+    "leading": "desc-leading_scores.tsv",
+    "prediction": "desc-prediction_scores.tsv",
+    "raw_edges": "desc-raw_edges.tsv.gz",
+    "combat_edges": "desc-combat_edges.tsv.gz",
+    "demographics": "demographics.tsv",
     "atlas": "regions.tsv",
     "people": "people.tsv",
     "qc": "qc.tsv",
@@ -77,7 +86,8 @@ def suffix_of(path: Path) -> str:
 
 def source_stem(path: Path | str) -> str:
     """What the files that are made from this one start with."""
-    parts = [part for part in _parts(path) if not part.startswith(("stat-", "desc-"))]
+    stem = re.sub(r"(\.dtseries)?\.(nii|nii\.gz|tsv)$", "", Path(path).name)
+    parts = [part for part in stem.split("_") if not part.startswith(("stat-", "desc-"))]
     return "_".join(parts[:-1] if len(parts) > 1 and parts[-1] in ("bold", "timeseries") else parts)
 
 
@@ -121,6 +131,14 @@ def as_label(text: str) -> str:
     return re.sub(r"[^A-Za-z0-9]", "", text)
 
 
+def distinct_labels(names: Sequence[str]) -> dict[str, str]:
+    """Names such as `MCI+` and `MCI-` lose their difference in a file name, and are then numbered."""
+    labels = [as_label(name)[:60] for name in names]
+    if len({label.casefold() for label in labels} - {""}) < len(labels):
+        labels = [f"{number}x{label}" for number, label in enumerate(labels, 1)]
+    return dict(zip(names, labels, strict=True))
+
+
 def _parts(path: Path | str) -> list[str]:
     """Only the last part has an extension. A dot before it belongs to a value, as in `acq-1.5T`."""
     *parts, last = Path(path).name.split("_")
@@ -149,6 +167,11 @@ def run_file(entities: Mapping[str, str], atlas: str, kind: str) -> Path:
 def group_file(analysis: str, kind: str) -> Path:
     """The file of one `kind`, a key of `GROUP_FILES`, for an analysis such as `task-rest_atlas-CC200`."""
     return Path("group") / f"{analysis}_{GROUP_FILES[kind]}"
+
+
+def term_file(analysis: str, terms: Sequence[str], term: str) -> Path:
+    """How the names of one of an analysis's `terms`' files begin."""
+    return Path("group") / f"{analysis}_term-{distinct_labels(terms)[term]}"
 
 
 def reference_folder(analysis: str) -> Path:

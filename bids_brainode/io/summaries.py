@@ -1,18 +1,22 @@
 """The summary of one group analysis. It is written after the analysis's other files, and lists them."""
 
+import re
 from collections.abc import Collection
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
 from bids_brainode import __version__
-from bids_brainode.atomic import write_bytes
+from bids_brainode.atomic import write_bytes, write_text
 from bids_brainode.errors import InputError
 from bids_brainode.io.files import read_json, reading
 from bids_brainode.io.folder import delete
 from bids_brainode.io.names import group_file, reference_folder
 from bids_brainode.io.records import check_format
 from bids_brainode.io.tables import FORMAT_VERSION, write_json
+
+# The group level's part of a person's page, or the place for it.
+CASE_REPORT = re.compile(r'(?:<div id="case">.*?</div><!-- case -->\n)?(?=<section id="verdicts")', re.DOTALL)
 
 
 @dataclass(frozen=True)
@@ -24,6 +28,9 @@ class Summary:
     covariates: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     methods: str = ""
+    # Sentences, by the term that was tested or the target that was predicted.
+    findings: dict[str, list[str]] = field(default_factory=dict)
+    predictions: dict[str, list[str]] = field(default_factory=dict)
     settings: dict[str, Any] = field(default_factory=dict)
     warning: str = ""
     had_table: bool = False
@@ -76,3 +83,16 @@ def _read(path: Path) -> Summary:
     check_format(content.get("format_version", 0), path)
     with reading(path):
         return Summary(**content)
+
+
+def replace_case_report(page: Path, case: str) -> None:
+    """Only this part of a person's page is replaced, because the rest takes far longer to draw."""
+    text = page.read_text(encoding="utf-8")
+    if (changed := CASE_REPORT.sub(lambda _: case and f"{case.strip()}\n", text, count=1)) != text:
+        write_text(page, changed)
+
+
+def clear_case_reports(output: Path) -> None:
+    """Findings that a new group level is about to replace must not stay on anyone's page."""
+    for page in output.glob("sub-*.html"):
+        replace_case_report(page, "")

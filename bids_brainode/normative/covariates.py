@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -10,6 +11,7 @@ import numpy as np
 
 from bids_brainode.arrays import Floats
 from bids_brainode.errors import InputError
+from bids_brainode.hyperbrain.controls import FEWEST_IN_MEAN
 from bids_brainode.hyperbrain.recording import Amount
 from bids_brainode.timeseries import TimeSeries
 
@@ -17,6 +19,7 @@ SITE = "site"
 MOTION = "mean_fd"
 # Categories that say how a person was scanned and preprocessed, each with the short name that starts its levels.
 ACQUISITION = {f"{key}_label": key for key in ("acq", "dir", "rec", "proc", "space", "cohort", "res", "den")}
+LIKE_SITE = [SITE, *ACQUISITION]
 # Joins the levels of a person whose runs differ in one of those.
 BOTH = " & "
 INTERCEPT = "(intercept)"
@@ -24,6 +27,9 @@ AMOUNTS = ("(seconds kept)", "(share filled)", "(runs)")
 # Fixed, because the controls may not differ in their amount of data at all.
 AMOUNT_UNITS = np.array([0.4, 0.2, 0.7])
 MOST_UNSHARED_LEVELS = 10
+# Far beyond the controls is further than this share of their range, and than this share of its nearer end.
+FAR_WIDTHS, FAR_SHARE = 0.35, 0.2
+LEAST_MOTION = 0.02
 SEXES = {"male": "m", "man": "m", "boy": "m", "female": "f", "woman": "f", "girl": "f"}
 
 
@@ -34,7 +40,7 @@ class Person:
     Attributes
     ----------
     name
-        Unique in a study. It also picks the person's fold, so spell it alike at both levels.
+        Unique in a study.
     group
         The label in the group column.
     covariates
@@ -64,6 +70,34 @@ def level_key(text: str, name: str = "") -> str:
 
 
 @dataclass(frozen=True)
+class Scale:
+    """A continuous covariate in the controls, and the range outside which its trend is not extended."""
+
+    centre: float
+    unit: float
+    low: float
+    high: float
+
+
+@dataclass(frozen=True)
+class Placement:
+    """Where a person stands in the regressions.
+
+    Attributes
+    ----------
+    row : (columns,)
+    unknown
+        Their site, or ways of scanning, that too few controls had to say what it does.
+    fitted
+        They are among the controls that the regressions were fitted on.
+    """
+
+    row: Floats
+    unknown: Sequence[str] = ()
+    fitted: bool = False
+
+
+@dataclass(frozen=True)
 class Coding:
     """How to code a person.
 
@@ -71,10 +105,10 @@ class Coding:
     ----------
     usual_amount
         The controls' mean of `amount_terms`.
-    numbers
-        The centre and unit of each continuous covariate.
     levels
-        The values of each category. Each has a column, because priors, not a baseline, identify the effects.
+        The values of each category that have a column: all of them, as priors, not a baseline, identify the effects.
+    rare
+        Its other values in the study. Their mean would be that of too few controls to save.
     spelled
         False in format 1, whose levels are in lower case, with `1.10` as `1.1`.
     absorbed
@@ -82,9 +116,10 @@ class Coding:
     """
 
     usual_amount: Sequence[float]
-    numbers: Mapping[str, Sequence[float]]
+    numbers: Mapping[str, Scale]
     levels: Mapping[str, Sequence[str]]
-    spelled: bool = False
+    rare: Mapping[str, Sequence[str]]
+    spelled: bool = True
     absorbed: Sequence[str] = ()
 
     @property
@@ -99,58 +134,81 @@ class Coding:
 
     def find(self, name: str, value: str) -> str | None:
         """The level of a category that `value` is a spelling of."""
-        if value in self.levels[name]:
+        known = [*self.levels[name], *self.rare.get(name, ())]
+        if value in known:
             return value
         keys = {level_key(value, name)}
         if not self.spelled:
             with suppress(ValueError):
                 keys.add(f"{float(value):.15g}" if "_" not in value else value)
-        return next((level for level in self.levels[name] if level_key(level, name) in keys), None)
+        return next((level for level in known if level_key(level, name) in keys), None)
 
-    def row(self, person: Person, amount: Amount) -> Floats:
-        amounts = (amount_terms(amount) - self.usual_amount) / AMOUNT_UNITS
-        return np.concatenate([[1], amounts, self.covariate_terms(person)])
-
-    def covariate_terms(self, person: Person) -> list[float]:
-        """Also refuses a person whom this design cannot describe."""
-        terms = [(_number(person, name) - centre) / unit for name, (centre, unit) in sorted(self.numbers.items())]
+    def place(self, person: Person, amount: Amount, *, fitted: bool = False, clip: bool = True) -> Placement:
+        """Also refuses a person whom this coding cannot describe. Without `clip`, trends go on beyond the controls."""
+        row = [1.0, *(amount_terms(amount) - self.usual_amount) / AMOUNT_UNITS]
+        for name, scale in sorted(self.numbers.items()):
+            number = _number(person, name)
+            row.append(((np.clip(number, scale.low, scale.high) if clip else number) - scale.centre) / scale.unit)
+        # A new site's wider null stands for its way of scanning too.
+        unknown, is_new = [], SITE in self.levels and self.find(SITE, level_of(person, SITE)) is None
         for name in self.categories:
             values, known = levels_of(person, name), self.levels[name]
             found = [self.find(name, value) for value in values]
+            row += [found.count(level) / len(found) for level in known]
             for value, level in zip(values, found, strict=True):
-                if level is not None or (name in ACQUISITION and value in self.absorbed):
+                if level in known or (name in ACQUISITION and value in self.absorbed):
                     continue
-                remedy = "Code it as the reference does."
-                if name == SITE:
-                    remedy = "Run the group level with --reference on a study with controls from this site."
-                if name in ACQUISITION:
-                    remedy = "Fit a reference on controls who were scanned so, or add them to it as a new site."
-                raise InputError(
-                    f"{person.name} has {name} {value!r}, but the reference knows only {', '.join(known)}. {remedy}"
-                )
-            terms += [found.count(level) / len(found) for level in known]
-        return terms
+                if level is None and not (is_new and name in LIKE_SITE):
+                    remedy = "Code it as the reference does."
+                    if name in ACQUISITION:
+                        remedy = "Fit a reference on controls who were scanned so, or give them a site of their own."
+                    listed = ", ".join(sorted([*known, *self.rare.get(name, ())]))
+                    raise InputError(
+                        f"{person.name} has {name} {value!r}, but the reference knows only {listed}. {remedy}"
+                    )
+                unknown += [f"the site {value}" if name == SITE else value] * (name in LIKE_SITE)
+        return Placement(np.array(row), unknown, fitted)
+
+    def beyond_range(self, person: Person, controls: int) -> dict[str, bool]:
+        """The covariates in which a person lies outside the controls' range, and whether far outside."""
+        beyond = {}
+        for name, scale in self.numbers.items():
+            value = _number(person, name)
+            nearest = np.clip(value, scale.low, scale.high)
+            # A few controls seldom span their population, so their range is trusted further.
+            allowed = max((scale.high - scale.low) * (FAR_WIDTHS + (10 / controls) ** 2), FAR_SHARE * abs(nearest))
+            if value != nearest:
+                beyond[name] = bool(abs(value - nearest) > allowed)
+        return beyond
+
+    def range_of(self, name: str) -> tuple[float, float]:
+        """In the covariate's own unit."""
+        bounds = np.array([self.numbers[name].low, self.numbers[name].high])
+        low, high = np.exp(bounds) - LEAST_MOTION if name == MOTION else bounds
+        return float(low), float(high)
 
 
 def amount_terms(amount: Amount) -> Floats:
     return np.array([np.log(amount.seconds_kept), amount.share_filled, np.log(amount.runs)])
 
 
-def fit_design(people: Sequence[Person]) -> Coding:
-    """Describe the covariates of a study. A level that only patients have gets a column, and so a wider null."""
-    numbers, levels = {}, {}
+def fit_coding(controls: Sequence[Person], others: Sequence[Person] = ()) -> Coding:
+    """Describe the controls' covariates. The `others` only add to the levels that are no slip of the pen."""
+    people, numbers, levels, rare = [*controls, *others], {}, {}, {}
     for name in sorted({name for person in people for name in person.covariates}):
         if name == SITE or any(isinstance(person.covariates.get(name), str) for person in people):
-            levels[name] = sorted({level for person in people for level in levels_of(person, name)})
+            counts = Counter(level for person in controls for level in levels_of(person, name))
+            levels[name] = sorted(level for level, count in counts.items() if count >= FEWEST_IN_MEAN)
+            rare[name] = sorted({level for person in people for level in levels_of(person, name)} - {*levels[name]})
             # Such a category explains nothing, and would put identifiers into the reference.
-            if len(levels[name]) == len(people) > MOST_UNSHARED_LEVELS:
+            if name != SITE and len(rare[name]) == len({person.name for person in people}) > MOST_UNSHARED_LEVELS:
                 raise InputError(
                     f"The covariate {name} is text that differs for everyone. Leave it out of --covariates."
                 )
         else:
-            values = np.sort([_number(person, name) for person in people])
-            numbers[name] = [float(values.mean()), float(values.std()) if np.ptp(values) else 1.0]
-    return Coding([0.0] * len(AMOUNTS), numbers, levels, spelled=True)
+            values = np.sort([_number(person, name) for person in controls])
+            numbers[name] = Scale(values.mean(), values.std() if np.ptp(values) else 1.0, values[0], values[-1])
+    return Coding([0.0] * len(AMOUNTS), numbers, levels, rare | {SITE: []})
 
 
 def level_of(person: Person, name: str) -> str:
@@ -175,4 +233,4 @@ def _number(person: Person, name: str) -> float:
     if isinstance(value, str):
         raise InputError(f"{person.name} has {name} {value!r}, but the reference needs a number there.")
     # Motion is so skewed that one restless person would otherwise set its slope.
-    return float(np.log(max(value, 0) + 0.02)) if name == MOTION else value
+    return float(np.log(max(value, 0) + LEAST_MOTION)) if name == MOTION else value

@@ -25,7 +25,8 @@ from bids_brainode.arrays import Floats, Integers
 # Okabe and Ito's colours and ColorBrewer's scales stay apart under the common kinds of colour blindness.
 BLUE, VERMILION, GREEN, ORANGE, PURPLE, SKY = "#0072b2", "#d55e00", "#009e73", "#e69f00", "#cc79a7", "#56b4e9"
 INK, GREY, FAINT, AMBER = "#1f2a37", "#8a94a1", "#dfe3e8", "#f7d69b"
-SIGNED, UNSIGNED = "RdBu_r", "YlGnBu"
+# Red and blue mean more and less connectivity. How unusual something is, and less so, are purple and green.
+SIGNED, UNSIGNED, DEVIATION = "RdBu_r", "Purples", "PRGn_r"
 
 WIDTH = 8.0
 STYLE = {
@@ -71,14 +72,22 @@ def canvas(height: float, rows: int = 1, columns: int = 1, **options: Any) -> tu
     return figure, list(figure.subplots(rows, columns, squeeze=False, **options).flat)
 
 
-def as_data_uri(figure: Figure) -> str:
-    # With a layout engine still attached, savefig would draw the figure twice.
+def laid_out(figure: Figure) -> Figure:
+    """With a layout engine still attached, savefig would draw the figure twice."""
     if engine := figure.get_layout_engine():
         engine.execute(figure)
         figure.set_layout_engine(None)
+    return figure
+
+
+def as_data_uri(figure: Figure) -> str:
     svg = io.StringIO()
-    figure.savefig(svg, format="svg", metadata=NO_METADATA)
-    text = " ".join(svg.getvalue().split()).replace("'DejaVu Sans'", "system-ui")
+    laid_out(figure).savefig(svg, format="svg", metadata=NO_METADATA)
+    return svg_as_data_uri(svg.getvalue())
+
+
+def svg_as_data_uri(svg: str) -> str:
+    text = " ".join(svg.split()).replace("'DejaVu Sans'", "system-ui")
     return "data:image/svg+xml," + quote(text[text.index("<svg") :], safe=" =:;,/()+")
 
 
@@ -105,7 +114,7 @@ def regions_caption(regions: pd.DataFrame) -> str:
 
 
 def draw_regions(
-    regions: pd.DataFrame, values: pd.Series, ringed: pd.Series, label: str, *, signed: bool, reach: float
+    regions: pd.DataFrame, values: pd.Series, ringed: pd.Series, label: str, *, colours: str, reach: float
 ) -> Figure:
     """`values` and the mask `ringed` share the index of `regions`. A NaN value is not drawn.
 
@@ -114,7 +123,7 @@ def draw_regions(
     dots = regions.assign(value=values, ringed=ringed).dropna(subset="value")
     dots = dots.sort_values("value", key=abs, kind="stable")
     highest = max(dots["value"].abs().max(), reach)
-    scale = ScalarMappable(Normalize(-highest if signed else 0, highest), SIGNED if signed else UNSIGNED)
+    scale = ScalarMappable(Normalize(0 if colours == UNSIGNED else -highest, highest), colours)
     size = float(np.clip(6000 / len(regions), 9, 40))
     if has_coordinates(regions):
         figure = _on_brain(dots, scale, size)
@@ -194,7 +203,7 @@ def draw_connectomes(connectomes: Mapping[str, Floats], regions: pd.DataFrame) -
         image = ax.imshow(cells, colours, vmin=-1, vmax=1, interpolation="none", extent=extent)
         ax.set(title=short(title, 40), xlabel="Region", ylabel="Region")
         ax.spines[:].set_visible(False)
-        _mark_networks(ax, regions["network"])
+        mark_networks(ax, regions["network"])
         ax.label_outer()
     for ax in axes[len(connectomes) :]:
         ax.set_axis_off()
@@ -202,7 +211,7 @@ def draw_connectomes(connectomes: Mapping[str, Floats], regions: pd.DataFrame) -
     return figure
 
 
-def _mark_networks(ax: Axes, networks: pd.Series) -> None:
+def mark_networks(ax: Axes, networks: pd.Series) -> None:
     sizes = networks.value_counts().sort_index()
     if sizes.empty:
         return

@@ -5,7 +5,17 @@ import pandas as pd
 from matplotlib.ticker import PercentFormatter
 
 from bids_brainode.reports.analysis import Analysis
-from bids_brainode.reports.drawing import BLUE, GREY, INK, canvas, draw_regions, regions_caption, short
+from bids_brainode.reports.drawing import (
+    BLUE,
+    DEVIATION,
+    GREY,
+    INK,
+    UNSIGNED,
+    canvas,
+    draw_regions,
+    regions_caption,
+    short,
+)
 from bids_brainode.reports.page import NOT_NORMAL, Panel
 from bids_brainode.reports.participant import LISTED_REGIONS, read_hyperedges
 from bids_brainode.reports.strips import draw_strips, strips_height
@@ -123,9 +133,11 @@ def contrast(analysis: Analysis, group: str) -> Panel:
     listed = ranked.head(found.sum() or LISTED_REGIONS)[["region", "effect", "p", "p_fwe"]]
     differing = counted(found.sum(), "region differs", "regions differ")
     return Panel(
-        f"{regions_caption(analysis.regions)} Red deviates more in this group than in the controls, and blue less. "
+        f"{regions_caption(analysis.regions)} Purple is more unusual in this group than in controls, and green less. "
         f"Rings mark a p under {ALPHA} after correction for all regions; the others may be chance.",
-        draw_regions(analysis.regions, own["effect"], found, "Difference from the controls (SD)", signed=True, reach=1),
+        draw_regions(
+            analysis.regions, own["effect"], found, "Difference from the controls (SD)", colours=DEVIATION, reach=1
+        ),
         [tabulate(listed, "Significant regions" if found.any() else "The lowest p-values, none significant")],
         finding=f"{differing} from the controls after correction." + f" {NOT_NORMAL}" * (not found.any()),
     )
@@ -151,7 +163,7 @@ def regions_in_people(analysis: Analysis) -> Panel:
     return Panel(
         f"{regions_caption(regions)} Rings mark regions with a corrected p under {ALPHA} in someone, and darker "
         "means in more people. By chance, about 1 person in 20 has such a region. This count is not a test.",
-        draw_regions(regions, counts["people"], marked, "People with a significant score", signed=False, reach=4),
+        draw_regions(regions, counts["people"], marked, "People with a significant score", colours=UNSIGNED, reach=4),
         [tabulate(counts[marked].sort_values("people", ascending=False, kind="stable"))],
         finding=finding,
     )
@@ -166,7 +178,7 @@ def hyperedges(analysis: Analysis) -> Panel:
         return Panel(finding=f"No hyperedge is significant, so no onset is shown. {NOT_NORMAL}")
     listed = found.head(MOST_HYPEREDGES).merge(analysis.scored[["participant_id", "group"]], on="participant_id")
     run = ["run"] * bool(analysis.scored["runs"].max() > 1)
-    columns = ["participant_id", "group", *run, "regions", "direction", "onset", "duration", "p"]
+    columns = ["participant_id", "group", *run, "scale", "regions", "direction", "onset", "duration", "p"]
     caption = f"The {MOST_HYPEREDGES} strongest of {len(found):,}" * (len(found) > MOST_HYPEREDGES)
     return Panel(
         "Groups of regions with hyper- or hypoconnectivity, the strongest first. The window is where that was "

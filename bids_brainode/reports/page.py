@@ -34,6 +34,9 @@ class Panel:
     caution: str = ""
     tiles: Sequence[tuple[str, str]] = ()
     notes: Sequence[str] = ()
+    # Paragraphs whose first sentence is the main one, and a figure that was drawn earlier.
+    statements: Sequence[Sequence[str]] = ()
+    image: str | None = None
 
 
 @dataclass(frozen=True)
@@ -68,12 +71,16 @@ def draw_panels(makers: Mapping[str, Callable[[Subject], Panel]], subject: Subje
 def write_page(path: Path, template: str, methods: Iterable[str], **content: Any) -> Path:
     paragraphs = list(dict.fromkeys(filter(None, methods)))
     shared = {"methods": paragraphs, "works": works_cited(" ".join(paragraphs)), "version": __version__}
-    write_text(path, _templates().get_template(template).render(**shared, **content))
+    write_text(path, render(template, **shared, **content))
     return path
 
 
+def render(template: str, **content: Any) -> str:
+    return _templates().get_template(template).render(**content)
+
+
 def _draw(title: str, panel: Panel) -> Drawn:
-    return Drawn(title, replace(panel, figure=None), as_data_uri(panel.figure) if panel.figure else None)
+    return Drawn(title, replace(panel, figure=None), as_data_uri(panel.figure) if panel.figure else panel.image)
 
 
 @cache

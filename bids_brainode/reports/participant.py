@@ -5,6 +5,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
@@ -13,15 +14,25 @@ from bids_brainode.io.files import read_json
 from bids_brainode.io.names import RUN_FILES, entities_of, stem_of, without
 from bids_brainode.io.records import Record, read_records
 from bids_brainode.io.tables import read_table
-from bids_brainode.reports.drawing import BLUE, FAINT, GREY, VERMILION, draw_regions, regions_caption, short
+from bids_brainode.reports.drawing import (
+    BLUE,
+    FAINT,
+    GREY,
+    SIGNED,
+    UNSIGNED,
+    VERMILION,
+    draw_regions,
+    regions_caption,
+    short,
+)
 from bids_brainode.reports.page import NOT_NORMAL, Panel, Section, draw_panels, write_page
 from bids_brainode.reports.run import Run, carpets, connectome, motion, self_check, span_of, timed_canvas, traces
 from bids_brainode.reports.tables import ALPHA, P_FORMAT, counted, formatted, tabulate
 
-LISTED_REGIONS, LISTED_HYPEREDGES = 5, 6
+LISTED_REGIONS, LISTED_HYPEREDGES, NAMED_MEMBERS = 5, 6, 10
 DIRECTION_NAMES = {"too much": "Hyperconnectivity", "too little": "Hypoconnectivity"}
 DIRECTION_COLOURS = {"Hyperconnectivity": VERMILION, "Hypoconnectivity": BLUE}
-NO_P = "The reference has too few controls for p-values, so nothing here counts as a finding."
+NO_P = "There is no p, so nothing here counts as a finding. The run's notes say why."
 
 
 def write_participant_report(output: Path, label: str) -> Path:
@@ -79,7 +90,7 @@ def _verdict(run: Run) -> Panel:
     scores = run.sidecar("regions")
     if scores["Calibrated"]:
         return Panel(finding=_person_result(scores), tiles=tiles, notes=record.notes)
-    uncalibrated = "The scores below are not calibrated. For z and p, run the group level or give --reference."
+    uncalibrated = "This run's own scores are not calibrated. The group level puts z and p at the top of this page."
     return Panel(tiles=tiles, notes=[*record.notes, uncalibrated])
 
 
@@ -114,23 +125,40 @@ def region_scores(run: Run, pooled: Path | None = None) -> Panel:
     ranked = scores.dropna(subset=value).sort_values(value, ascending=False, kind="stable")
     if not sidecar["Calibrated"]:
         highest = ranked.head(LISTED_REGIONS)
-        ringed = pd.Series(scores.index.isin(highest.index))
+        ringed = pd.Series(False, scores.index)
         return Panel(
-            f"{regions_caption(regions)} Darker regions took part in more unusual co-activations. Rings mark the "
-            "highest scores, which every run has.",
-            draw_regions(regions, scores["score"], ringed, "Uncalibrated score", signed=False, reach=1),
+            f"{regions_caption(regions)} Darker regions took part in more unusual co-activations. Every run has some.",
+            draw_regions(regions, scores["score"], ringed, "Uncalibrated score", colours=UNSIGNED, reach=1),
             [tabulate(highest[["region", "score"]])],
             caution="These scores are not calibrated: they are not findings, and cannot be compared between people.",
         )
     found = scores["p_fwe"] < ALPHA
     listed = ranked[found[ranked.index] | ranked.index.isin(ranked.index[:LISTED_REGIONS])]
+    figure, caption = draw_findings(regions, scores)
     return Panel(
-        f"{regions_caption(regions)} Red regions deviate more than in the reference's controls. Rings mark a "
-        f"corrected p under {ALPHA}. With n controls, p cannot fall below 1/(n + 1).",
-        draw_regions(regions, scores["z"], found, "z against the reference", signed=True, reach=4),
-        [tabulate(listed[["region", "z", "p", "p_fwe"]], "The highest regions")],
+        f"{regions_caption(regions)} {caption}",
+        figure,
+        [tabulate(listed.filter(["region", "z", "p", "p_fwe", "connectivity_z"]), "The highest regions")],
         finding=_calibrated_finding(sidecar, int(found.sum())),
         caution=NO_P * (sidecar["PersonP"] is None),
+    )
+
+
+def draw_findings(regions: pd.DataFrame, scores: pd.DataFrame) -> tuple[Figure, str]:
+    """A person's calibrated region `scores` on the brain, and how to read them."""
+    found, rings = (
+        scores["p_fwe"] < ALPHA,
+        f"Rings mark an unusual pattern of connections, with a corrected p under {ALPHA}.",
+    )
+    # A reference from version 0.1 knows no connectivity.
+    if "connectivity_z" not in scores or scores["connectivity_z"].isna().all():
+        figure = draw_regions(regions, scores["z"].clip(lower=0), found, "How unusual (z)", colours=UNSIGNED, reach=4)
+        return figure, f"Darker is more unusual. {rings}"
+    label = "Mean connectivity against the controls (z)"
+    figure = draw_regions(regions, scores["connectivity_z"], found, label, colours=SIGNED, reach=4)
+    return (
+        figure,
+        f"Red is hyperconnectivity, and blue hypoconnectivity. {rings} A pattern can change while its mean does not.",
     )
 
 
@@ -143,7 +171,7 @@ def hyperedges(run: Run) -> Panel:
         highest = _numbered(edges.drop_duplicates("regions").head(LISTED_HYPEREDGES))
         return Panel(
             what + "Each bar is the window in which one scored highest.",
-            _timeline(run, highest, "Uncalibrated: the highest scores, not findings"),
+            draw_timeline(highest, span_of(run.reconstructed), "Uncalibrated: the highest scores, not findings"),
             [tabulate(highest[["number", "regions", "score"]])],
             caution="This timeline is uncalibrated. Every run has a highest score, so a bar is not an event's onset.",
         )
@@ -160,7 +188,7 @@ def hyperedges(run: Run) -> Panel:
     return Panel(
         what + "Each bar is the window in which one was most unusual, and its ends are approximate. p is corrected "
         "for all groups and windows.",
-        _timeline(run, found, f"Hyperedges with p < {ALPHA}"),
+        draw_timeline(found, span_of(run.reconstructed), f"Hyperedges with p < {ALPHA}"),
         [tabulate(found[["number", "regions", "direction", "onset", "duration", "p"]])],
         finding=f"{counted(len(found), 'hyperedge is', 'hyperedges are')} significant.",
     )
@@ -169,7 +197,12 @@ def hyperedges(run: Run) -> Panel:
 def read_hyperedges(path: Path) -> tuple[pd.DataFrame, dict[str, Any]]:
     """The table, worded for a page, and its sidecar."""
     edges, sidecar = read_table(path), read_json(path.with_suffix(".json"))
-    names = [" · ".join(members.split(sidecar["regions"]["Delimiter"])) for members in edges["regions"]]
+    members = (names.split(sidecar["regions"]["Delimiter"]) for names in edges["regions"])
+    names = [
+        " · ".join(own[:NAMED_MEMBERS]) + f" and {len(own) - NAMED_MEMBERS} more" * (len(own) > NAMED_MEMBERS)
+        for own in members
+    ]
+    names = np.where(edges.get("scale") == "brain", "The whole brain", np.array(names, object)).tolist()
     return edges.assign(regions=names, direction=edges["direction"].replace(DIRECTION_NAMES)), sidecar
 
 
@@ -190,9 +223,8 @@ def _numbered(edges: pd.DataFrame) -> pd.DataFrame:
     return edges.assign(number=range(1, len(edges) + 1))
 
 
-def _timeline(run: Run, edges: pd.DataFrame, title: str) -> Figure:
-    start, end = span_of(run.reconstructed)
-    end = max(end, (edges["onset"] + edges["duration"]).max())
+def draw_timeline(edges: pd.DataFrame, span: tuple[float, float], title: str) -> Figure:
+    start, end = span[0], max(span[1], (edges["onset"] + edges["duration"]).max())
     figure, (ax,) = timed_canvas(0.9 + 0.36 * len(edges), 1, (start, end))
     colours = [DIRECTION_COLOURS.get(direction, GREY) for direction in edges["direction"]]
     ax.hlines(edges["number"], start, end, FAINT, linewidth=0.8, zorder=0)

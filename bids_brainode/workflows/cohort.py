@@ -21,6 +21,7 @@ DEFAULT_COVARIATES = ("site", "age", "sex", "mean_fd")
 # Labels are taken for names or dates, not for ways of scanning, if there are many and none has this many people.
 FEWEST_ALIKE = 4
 NO_GROUP = "all"
+NO_CONTROLS = "none of the controls can be scored"
 NO_RESULTS = "in the participants table, but has no participant-level results"
 
 
@@ -86,6 +87,10 @@ class Cohort:
     def scored(self) -> list[str]:
         return [label for label in self.values if label not in self.reasons]
 
+    @property
+    def controls(self) -> list[str]:
+        return [label for label in self.scored if self.control_label in (None, self.groups[label])]
+
     def person(self, label: str, load_scans: Callable[[], Sequence[TimeSeries]]) -> Person:
         values = self.values[label]
         covariates = {name: values[name] for name in self.covariates}
@@ -104,9 +109,17 @@ class Cohort:
 
 
 def assemble(
-    settings: Settings, records: Sequence[Record], usable: Mapping[str, list[Record]], required: Sequence[str] | None
+    settings: Settings,
+    records: Sequence[Record],
+    usable: Mapping[str, list[Record]],
+    required: Sequence[str] | None,
+    *,
+    borrows: bool = False,
 ) -> Cohort:
-    """`records` are one analysis's. `required` are a reference's covariates, which outrank the options."""
+    """`records` are one analysis's. `required` are a reference's covariates, which outrank the options.
+
+    An analysis that `borrows` another session's controls needs none of its own.
+    """
     sessions = dict(sorted({record.label: record.entities.get("ses") for record in records}.items()))
     table, rows = _read_table(settings, sessions, required)
     unlisted = set(sessions) - set(rows) if table.path else set()
@@ -142,8 +155,8 @@ def assemble(
         # A reference brings its own controls, and a group of patients must never recalibrate it.
         control_label = grouping.control or settings.control_label or "control"
     controls = [label for label in usable if label not in reasons and control_label in (None, groups[label])]
-    if control_label and not controls and not settings.reference:
-        reasons = dict.fromkeys(sessions, "none of the controls can be scored") | reasons
+    if control_label and not controls and not settings.reference and not borrows:
+        reasons = dict.fromkeys(sessions, NO_CONTROLS) | reasons
 
     differing, remarks = differences({label: own for label, own in scanned.items() if label not in reasons})
     if required is not None:

@@ -7,9 +7,10 @@ from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
-import torch
+import pandas as pd
 
 from bids_brainode.errors import InputError
+from bids_brainode.hyperbrain.model import load_model
 from bids_brainode.io import methods
 from bids_brainode.io.dataset import Dataset, derivative_root
 from bids_brainode.io.derivatives import common_regions, read_runs
@@ -18,14 +19,16 @@ from bids_brainode.io.folder import check_destination, work_folder
 from bids_brainode.io.names import own_uri
 from bids_brainode.io.participants import find_participants_file
 from bids_brainode.io.provenance import Job, write_provenance
-from bids_brainode.io.records import Record, as_pooled, read_records, usable_by_person
-from bids_brainode.io.summaries import Summary, publish_analysis, read_summaries, retire_analyses
+from bids_brainode.io.records import Record, as_pooled, by_analysis, has_sessions, read_records, usable_by_person
+from bids_brainode.io.summaries import Summary, clear_case_reports, publish_analysis, read_summaries, retire_analyses
 from bids_brainode.io.tables import read_table
-from bids_brainode.learning.devices import choose_device, device_name, with_cpu_fallback
+from bids_brainode.learning.devices import choose_device, noting_devices
 from bids_brainode.messages import logger, start_logging
-from bids_brainode.normative.reference import Reference, fold_of, load_reference, reference_checksum
+from bids_brainode.normative.covariates import Person
+from bids_brainode.normative.reference import Reference, load_reference, reference_checksum
 from bids_brainode.normative.study import FEWEST_CONTROLS, StudyResult, analyse_study
-from bids_brainode.settings import MODELS, Settings
+from bids_brainode.settings import BUNDLED, MODELS, Settings
+from bids_brainode.timeseries import region_table
 from bids_brainode.workflows.analyses import (
     check_alike,
     input_notes,
@@ -34,16 +37,20 @@ from bids_brainode.workflows.analyses import (
     select_analyses,
     unprocessed_notes,
 )
+from bids_brainode.workflows.answers import answer_all
 from bids_brainode.workflows.cohort import Cohort, assemble, withdrawn_analyses
 from bids_brainode.workflows.exclusions import check_labels, exclusion_methods, exclusion_notes, with_exclusions
 from bids_brainode.workflows.group_tables import motion_warning, write_connectomes, write_quality, write_scores
 from bids_brainode.workflows.origins import check_same_study, review_input
+from bids_brainode.workflows.questions import across_sessions, plan_questions
 from bids_brainode.workflows.references import find_reference
+from bids_brainode.workflows.sessions import borrowing_note, nearest_sessions
 from bids_brainode.workflows.tasks import preprocessing_of
 
-NO_REFERENCE = "No reference is saved: with so few controls, one person's connectome could be worked out from it."
-
-
+OWN_WEIGHTS_UNUSED = (
+    "The HyperBrain weights in --models were not trained to compare with controls, so the bundled ones are used. "
+    "Train them again with the default preset to use them here."
+)
 EARLIER = (
     "group/earlier holds references that version 0.1.0 put aside. The difference between two references of one study "
     "can give a control's connectome away, so delete that folder before you share OUTPUT."
@@ -53,7 +60,10 @@ CHANGED = "INPUT has other data under this run's name"
 
 @dataclass(frozen=True)
 class Analysis:
-    """`records` are those of the people in the participants table. `inputs` is from `review_input`."""
+    """`records` are those of the people in the participants table. `inputs` is from `review_input`.
+
+    The `lender` is another session's analysis, whose controls this one is scored against.
+    """
 
     name: str
     records: list[Record]
@@ -63,6 +73,7 @@ class Analysis:
     notes: list[str]
     reference: Reference | None
     reference_source: dict[str, str]
+    lender: "Analysis | None" = None
 
     @property
     def runs(self) -> list[Record]:
@@ -75,13 +86,14 @@ class Analysis:
         if not cohort.scored:
             reasons = Counter(cohort.reasons.values()).most_common(3)
             return "; ".join(f"{reason} ({count} of {len(cohort.values)} people)" for reason, count in reasons)
-        controls = sum(cohort.control_label in (None, cohort.groups[label]) for label in cohort.scored)
+        controls = len((self.lender or self).cohort.controls)
         if controls < FEWEST_CONTROLS and not self.reference:
             return f"that takes {FEWEST_CONTROLS} controls, and there are {controls}"
         return None
 
 
 def run_group_level(settings: Settings, job: Job) -> int:
+    # For the permutations. Scoring is always on the CPU, so that a reference gives the same scores on any machine.
     output, device = settings.output_dir, choose_device(settings.device)
     check_destination(settings)
     everything = read_records(output)
@@ -96,41 +108,56 @@ def run_group_level(settings: Settings, job: Job) -> int:
     # Every analysis is checked before any is fitted, so that a slip in the table shows at once.
     withdrawn = withdrawn_analyses(settings, selected)
     analyses = [_prepare(settings, dataset, name, selected[name], inputs) for name in selected if name not in withdrawn]
+    analyses = [_with_lender(settings, dataset, analysis, selected[analysis.name], everything) for analysis in analyses]
     _protect_earlier_results(settings, analyses)
+    path = settings.weights("hyperbrain")
+    path = path if load_model(path).design.knows_controls else BUNDLED / path.name
+    samples = plan_questions(settings, {each.name: (each.cohort, each.usable) for each in analyses})
     runs = [run for analysis in analyses for run in analysis.runs]
-    weights = {model: run.settings[f"{model}_weights"] for run in runs[:1] for model in MODELS}
+    weights = {model: run.settings[f"{model}_weights"] for run in runs[:1] for model in MODELS} | {
+        "hyperbrain": checksum(path)
+    }
     start_logging(settings.verbose, job.log(output))
     write_provenance(job, settings, weights)
     shared_notes = [*unprocessed_notes(settings, dataset, everything), *[EARLIER] * (output / "group/earlier").exists()]
     shared_notes += [
         f"Nobody in {name} is in the participants table, so it has no results." for name in sorted(withdrawn)
     ]
-    generated = []
+    shared_notes += [OWN_WEIGHTS_UNUSED] * (path != settings.weights("hyperbrain") and not settings.reference)
+    generated, devices = [], {"scoring": ["cpu"]}
     with work_folder(settings) as work:
         os.environ.setdefault("MPLCONFIGDIR", str(work / "matplotlib"))
-        summaries = [_analyse(settings, analysis, work / analysis.name, device) for analysis in analyses]
+        summaries = [_analyse(settings, analysis, work / analysis.name, path) for analysis in analyses]
+        with noting_devices("tests", devices):
+            summaries = answer_all(settings, samples, summaries, work, device)
         # A page that shows the earlier tables must not outlive them, even if no new one is written.
         (output / "group.html").unlink(missing_ok=True)
+        clear_case_reports(output)
         for summary in summaries:
             noted = replace(summary, notes=[*shared_notes, *summary.notes])
             generated += publish_analysis(work / summary.analysis, output, noted)
             for note in filter(None, [summary.warning, *summary.notes]):
                 logger.warning("%s: %s", summary.analysis, note)
+            for sentences in (*summary.findings.values(), *summary.predictions.values()):
+                logger.info("%s: %s", summary.analysis, sentences[0])
         for note in shared_notes:
             logger.warning(note)
-        retire_analyses(output, possible_analyses(everything) - withdrawn)
+        possible = possible_analyses(everything) - withdrawn
+        # Results across sessions must not outlive a change to any of those sessions.
+        untouched = set(map(across_sessions, possible)) - set(map(across_sessions, selected))
+        retire_analyses(output, possible | untouched | set(samples))
         methods.write_citation(
             output / "logs" / "CITATION_group.md", (summary.methods for summary in read_summaries(output))
         )
         if settings.reports:
+            from bids_brainode.reports.case import write_case_reports
             from bids_brainode.reports.group import write_group_report
 
+            write_case_reports(output)
             logger.info("The report is %s.", write_group_report(output))
     used = _used(settings, analyses)
     code = 0 if any(analysis.cohort.scored for analysis in analyses) else InputError.exit_code
-    write_provenance(
-        job, settings, weights, devices=[device_name(device)], used=used, generated=generated, exit_code=code
-    )
+    write_provenance(job, settings, weights, devices=[devices], used=used, generated=generated, exit_code=code)
     if code:
         cause = f"Nobody can be scored: {analyses[0].obstacle}" if runs else "No run is usable"
         raise InputError(f"{cause}. The *_qc.tsv in {output / 'group'} gives each run's reason.")
@@ -139,7 +166,13 @@ def run_group_level(settings: Settings, job: Job) -> int:
 
 
 def _prepare(
-    settings: Settings, dataset: Dataset, name: str, stored: list[Record], inputs: Mapping[str, str]
+    settings: Settings,
+    dataset: Dataset,
+    name: str,
+    stored: list[Record],
+    inputs: Mapping[str, str],
+    *,
+    borrows: bool = False,
 ) -> Analysis:
     current = [
         replace(run, status="excluded", reason=CHANGED) if inputs.get(run.name) == "changed" else run for run in stored
@@ -149,14 +182,34 @@ def _prepare(
     usable = usable_by_person(records)
     folder = find_reference(settings.reference, name) if settings.reference and usable else None
     reference = load_reference(folder) if folder else None
-    cohort = assemble(settings, records, usable, reference.covariates if reference else None)
+    cohort = assemble(settings, records, usable, reference.covariates if reference else None, borrows=borrows)
     current, records = ([run for run in runs if run.label not in cohort.unlisted] for runs in (current, records))
     check_alike(settings, [record for record in records if record.status != "failed"])
     usable = {label: runs for label, runs in usable.items() if label not in cohort.unlisted}
     notes = [*cohort.notes, *input_notes(dataset, current, inputs), *sample_notes(name, usable, cohort)]
     notes += exclusion_notes(records)
-    source = {folder.as_uri(): reference_checksum(folder)} if folder else {}
+    source = {(folder / "reference.json").as_uri(): reference_checksum(folder)} if folder else {}
     return Analysis(name, records, usable, cohort, inputs, notes, reference, source)
+
+
+def _with_lender(
+    settings: Settings, dataset: Dataset, analysis: Analysis, stored: list[Record], everything: list[Record]
+) -> Analysis:
+    """Give a session with too few controls the nearest one that has them."""
+    if analysis.reference or not analysis.cohort.control_label or len(analysis.cohort.controls) >= FEWEST_CONTROLS:
+        return analysis
+    chosen = [run for run in everything if not settings.participant_label or run.label in settings.participant_label]
+    others = by_analysis(chosen, name_sessions=has_sessions(everything))
+    for name in nearest_sessions(analysis.name, others.keys() - withdrawn_analyses(settings, others)):
+        lender = _prepare(settings, dataset, name, others[name], analysis.inputs)
+        # Someone who is among them leaves one fewer.
+        if len(lender.cohort.controls) >= FEWEST_CONTROLS + bool(analysis.usable.keys() & lender.cohort.controls):
+            check_alike(settings, [*lender.runs, *analysis.runs])
+            own = _prepare(settings, dataset, analysis.name, stored, analysis.inputs, borrows=True)
+            shared = [covariate for covariate in own.cohort.covariates if covariate in lender.cohort.covariates]
+            lender = replace(lender, cohort=replace(lender.cohort, covariates=shared))
+            return replace(own, cohort=replace(own.cohort, covariates=shared), lender=lender)
+    return analysis
 
 
 def _protect_earlier_results(settings: Settings, analyses: Sequence[Analysis]) -> None:
@@ -184,7 +237,7 @@ def _protect_earlier_results(settings: Settings, analyses: Sequence[Analysis]) -
             )
 
 
-def _analyse(settings: Settings, analysis: Analysis, stage: Path, device: torch.device) -> Summary:
+def _analyse(settings: Settings, analysis: Analysis, stage: Path, weights: Path) -> Summary:
     name, cohort, runs = analysis.name, analysis.cohort, analysis.runs
     logger.info("%s: scoring %d of %d people.", name, len(cohort.scored), len(cohort.values))
     logger.info(
@@ -206,14 +259,14 @@ def _analyse(settings: Settings, analysis: Analysis, stage: Path, device: torch.
     if not cohort.scored:
         return summary
     names = list(regions["region"])
-    result, _ = with_cpu_fallback(partial(_fit, settings, analysis, names), device)
-    if result.reference and not analysis.reference and _gives_a_control_away(result.reference, result):
-        result = replace(result, reference=None, notes=[*result.notes, NO_REFERENCE])
+    result = _fit(settings, analysis, regions, weights)
     write_scores(stage, name, analysis.usable, names, result)
     against = "a saved reference" if analysis.reference else "the controls" if cohort.control_label else "everyone else"
+    against += " of the nearest session that had any" * bool(analysis.lender)
     text = methods.group_analysis(
         against if result.participants["z"].notna().any() else None,
         cohort.covariates,
+        own_weights=weights.parent != BUNDLED,
         p_values=bool(result.participants["p"].notna().any()),
         contrasts=not result.contrasts.empty,
     )
@@ -222,26 +275,24 @@ def _analyse(settings: Settings, analysis: Analysis, stage: Path, device: torch.
     )
 
 
-def _fit(settings: Settings, analysis: Analysis, regions: Sequence[str], device: torch.device) -> StudyResult:
-    cohort = analysis.cohort
-    people = [
-        cohort.person(label, partial(read_runs, settings.output_dir, analysis.usable[label])) for label in cohort.scored
-    ]
+def _fit(settings: Settings, analysis: Analysis, regions: pd.DataFrame, weights: Path) -> StudyResult:
+    def people(of: Analysis, labels: Sequence[str]) -> list[Person]:
+        return [of.cohort.person(label, partial(read_runs, settings.output_dir, of.usable[label])) for label in labels]
+
+    lender = analysis.lender
+    if lender:
+        common_regions(settings.output_dir, [lender.runs[0], analysis.runs[0]])
     return analyse_study(
-        people,
-        control_label=cohort.control_label,
-        regions=regions,
+        people(analysis, analysis.cohort.scored),
+        control_label=analysis.cohort.control_label,
+        atlas=region_table(regions),
+        network=load_model(weights),
         preprocessing=preprocessing_of(analysis.runs, analysis.reference.preprocessing if analysis.reference else None),
         seed=settings.random_seed,
-        device=device,
         reference=analysis.reference,
+        borrowed=people(lender, lender.cohort.controls) if lender else (),
+        remark=borrowing_note(lender.name) if lender else "",
     )
-
-
-def _gives_a_control_away(reference: Reference, result: StudyResult) -> bool:
-    """References get shared, and the folds' mean correlations differ by just their own members'."""
-    controls = result.participants.query("control")["participant_id"]
-    return 1 in Counter(fold_of(name, reference.salt, len(reference.folds)) for name in controls).values()
 
 
 def _used(settings: Settings, analyses: Sequence[Analysis]) -> dict[str, str]:

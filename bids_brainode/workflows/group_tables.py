@@ -15,8 +15,9 @@ from bids_brainode.connectivity.summaries import (
     edge_distances,
     is_far_above_chance,
 )
+from bids_brainode.hyperbrain.controls import FEWEST_IN_MEAN
 from bids_brainode.io.derivatives import connectome_source, pooled_connectome, write_hyperedges
-from bids_brainode.io.names import as_label, group_file, own_uri, reference_folder
+from bids_brainode.io.names import distinct_labels, group_file, own_uri, reference_folder
 from bids_brainode.io.records import Record
 from bids_brainode.io.sidecars import sidecar
 from bids_brainode.io.tables import read_table, write_connectome, write_table
@@ -24,9 +25,6 @@ from bids_brainode.messages import progress
 from bids_brainode.normative.reference import save_reference
 from bids_brainode.normative.study import StudyResult
 from bids_brainode.workflows.cohort import Cohort
-
-# A mean of fewer says too much about each of them.
-FEWEST_IN_MEAN = 5
 
 Runs = Mapping[str, list[Record]]
 
@@ -129,6 +127,8 @@ def write_scores(stage: Path, analysis: str, usable: Runs, names: Sequence[str],
     tables = {
         "participants": result.participants.astype({"control": int}),
         "regions": result.regions,
+        "networks": result.networks,
+        "covariates": result.covariates,
         "contrasts": result.contrasts,
         "explained": result.explained,
     }
@@ -137,14 +137,10 @@ def write_scores(stage: Path, analysis: str, usable: Runs, names: Sequence[str],
     places = zip(result.hyperedges["participant_id"], result.hyperedges["run"], strict=True)
     hyperedges = result.hyperedges.assign(run=[runs[person][number].name for person, number in places])
     write_hyperedges(stage / group_file(analysis, "hyperedges"), hyperedges, names, sources)
-    if result.reference:
+    if result.reference and result.reference.can_be_shared:
         save_reference(result.reference, stage / reference_folder(analysis))
 
 
 def _group_prefixes(analysis: str, cohort: Cohort) -> dict[str | None, str]:
-    """Labels such as `MCI+` and `MCI-` lose their difference in a file name, and are then numbered."""
-    groups = sorted(set(cohort.groups.values()))
-    labels = [as_label(group) for group in groups]
-    if len({label.casefold() for label in labels} - {""}) < len(labels):
-        labels = [f"{number}x{label}" for number, label in enumerate(labels, 1)]
-    return {group: f"{analysis}_group-{label}" for group, label in zip(groups, labels, strict=True) if len(groups) > 1}
+    labels = distinct_labels(sorted(set(cohort.groups.values())))
+    return {group: f"{analysis}_group-{label}" for group, label in labels.items() if len(labels) > 1}

@@ -124,7 +124,7 @@ def _stay_unplaced(label: str, coordinates: Floats, runs: list[Run], settings: S
     if np.isnan(coordinates).all():
         return False
     output, again = settings.output_dir, {run.name for run in runs}
-    # A reference keeps no coordinates, but the group results around it do.
+    # A reference of format 1 keeps no coordinates, but the group results around it do.
     folders = [path.parent for path in _references(settings) if entities_of(path.parent).get("atlas") == label]
     tables = [folder.parents[2] / group_file(folder.name, "atlas") for folder in folders if len(folder.parents) > 2]
     for path in record_paths(output):
@@ -133,7 +133,8 @@ def _stay_unplaced(label: str, coordinates: Floats, runs: list[Run], settings: S
             if record and record.status == "usable" and stem_of(record.entities) not in again:
                 tables.append(output / record.file("coverage"))
                 break
-    unplaced = False
+    stored = (read_json(folder / "reference.json").get("atlas") for folder in folders)
+    unplaced = any(all(x is None for x in atlas["x"]) for atlas in stored if atlas)
     for table in tables:
         with suppress(InputError, KeyError):
             unplaced |= bool(read_table(table)["x"].isna().all())

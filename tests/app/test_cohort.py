@@ -6,7 +6,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from bids_brainode.errors import InputError, UsageError
+from bids_brainode.errors import UsageError
+from bids_brainode.hyperbrain.recording import Amount
 from bids_brainode.io.records import Record
 from bids_brainode.normative.contrasts import contrast_groups
 from bids_brainode.normative.covariates import Coding, Person
@@ -178,21 +179,22 @@ def test_contrasts_are_within_acquisitions_and_refused_if_aliased(monkeypatch):
 
     def contrasts(scanned):
         described = people.assign(acquisition=np.where(scanned, "acq-mb8", "no acq"))
-        return contrast_groups(described, np.ones((80, 1)), scores, ["a", "b"], 0)
+        return contrast_groups(described, np.ones((80, 1)), ["(intercept)"], scores, ["a", "b"], 0)
 
     assert contrasts(np.zeros(80, bool))[0].p_fwe.max() < 0.01 < 0.1 < contrasts(fast)[0].p_fwe.min()
     found, (refusal,) = contrasts(~control)
-    assert found.empty and "its members have acq-mb8" in refusal
+    assert found.empty and "aliased with acquisition (acq-mb8, no acq)" in refusal
 
 
 def test_a_reference_of_format_1_knows_the_tables_spelling():
     levels = {"sex": ["f", "m"], "site": ["1.1", "um_1"]}
     first, second = ({"sex": "Male", "site": "UM_1"}, {"sex": "F", "site": "1.10"})
     first, second = (Person("sub-1", "", covariates, list) for covariates in (first, second))
-    assert Coding([], {}, levels).covariate_terms(first) == [0, 1, 0, 1]
-    assert Coding([], {}, levels).covariate_terms(second) == [1, 0, 1, 0]
-    with pytest.raises(InputError, match=r"site '1\.10'"):
-        Coding([], {}, levels, spelled=True).covariate_terms(second)
+    old, new = (Coding([0, 0, 0], {}, levels, {}, spelled) for spelled in (False, True))
+    amount = Amount(300, 0, 1)
+    assert old.place(first, amount).row[4:].tolist() == [0, 1, 0, 1]
+    assert old.place(second, amount).row[4:].tolist() == [1, 0, 1, 0]
+    assert new.place(second, amount).unknown == ["the site 1.10"]
 
 
 def test_a_reference_with_acquisitions_gives_the_group_levels_z(app, tmp_path):
@@ -225,4 +227,4 @@ def test_a_reference_with_acquisitions_gives_the_group_levels_z(app, tmp_path):
         tmp_path / "other", tmp_path / "new", "group", *reference, code=16
     )
     describe("other", (20, 21), "Elsewhere")
-    assert "new sites: Elsewhere (2)" in app(tmp_path / "other", tmp_path / "new", "group", *reference)
+    assert "less sure: Elsewhere (2)" in app(tmp_path / "other", tmp_path / "new", "group", *reference)

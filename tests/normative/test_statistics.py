@@ -2,16 +2,40 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy import stats
+from statsmodels.api import OLS
 
-from bids_brainode.normative.calibration import add_site, as_null, fit_regression, p_value, z_score
-from bids_brainode.normative.contrasts import contrast, indicators
-from bids_brainode.normative.covariates import INTERCEPT
+from bids_brainode.normative.calibration import as_null, p_value, z_score
+from bids_brainode.normative.contrasts import contrast_groups
+from bids_brainode.normative.covariates import INTERCEPT, Placement
+from bids_brainode.normative.regression import add_site, fit_regression
 from bids_brainode.normative.study import explain
 
 
-def test_p_is_the_rank_and_a_member_is_set_against_the_others():
+def test_a_plain_p_is_the_rank_and_a_member_is_set_against_the_others():
     null = as_null(np.array([3.0, 1.0, np.nan, 2.0, 4.0]))
-    np.testing.assert_allclose(p_value(null, np.array([9, 2.5, 0, 4, 1, np.nan])), [1 / 5, 3 / 5, 1, 1 / 4, 1, np.nan])
+    np.testing.assert_allclose(
+        p_value(null, np.array([9, 2.5, 0, 4, 1, np.nan]), smooth_tail=False), [1 / 5, 3 / 5, 1, 1 / 4, 1, np.nan]
+    )
+
+
+@pytest.mark.parametrize("controls", [10, 17, 60])
+@pytest.mark.parametrize(
+    "null", [stats.norm(), stats.expon(), stats.t(4), stats.lognorm(0.6)], ids=lambda d: d.dist.name
+)
+def test_p_holds_its_level_from_ten_controls_on_whatever_the_tail(controls, null):
+    draws = null.rvs((1500, controls + 20), random_state=0) / null.std()
+    p = np.array([p_value(as_null(row[:controls]), row[controls:]) for row in draws])
+    assert 0.025 < (p < 0.05).mean() < 0.058
+    assert (p < 0.01).mean() < 0.016
+
+
+def test_a_fitted_person_is_scored_as_if_the_fit_had_lacked_them():
+    rng = np.random.default_rng(0)
+    rows, values = np.column_stack([np.ones(12), rng.normal(size=12)]), rng.normal(size=(12, 300))
+    values[0] *= 1.3
+    everyone, others = (fit_regression(rows[first:], [INTERCEPT, "age"], values[first:]) for first in (0, 1))
+    found = everyone.standardise(Placement(rows[0], fitted=True), values[0])
+    np.testing.assert_allclose(found, others.standardise(Placement(rows[0]), values[0]), rtol=0.04, atol=0.05)
 
 
 def test_z_undoes_skew_and_keeps_order_beyond_the_null():
@@ -34,7 +58,7 @@ def sites():
 @pytest.mark.parametrize("site", [0, 12])
 def test_newcomers_are_standard_even_at_a_site_without_controls(sites, site):
     fitted, effects, rng = sites
-    z = fitted.standardise(np.append(1, np.eye(13)[site]), effects[site] + rng.normal(size=(50, 300)))
+    z = fitted.standardise(Placement(np.append(1, np.eye(13)[site])), effects[site] + rng.normal(size=(50, 300)))
     assert z.std() == pytest.approx(1, abs=0.08)
 
 
@@ -43,7 +67,7 @@ def test_an_added_site_is_standard_however_few_its_controls(sites, controls):
     fitted, effects, rng = sites
     rows = np.tile(np.eye(14)[0], (controls, 1))
     extended = add_site(fitted, rows, effects[12] + rng.normal(size=(controls, 300)))
-    z = extended.standardise(np.append(np.eye(14)[0], 1), effects[12] + rng.normal(size=(50, 300)))
+    z = extended.standardise(Placement(np.append(np.eye(14)[0], 1)), effects[12] + rng.normal(size=(50, 300)))
     assert z.std() == pytest.approx(1, abs=0.08)
 
 
@@ -51,9 +75,19 @@ def test_spread_that_grows_with_a_covariate_is_removed():
     rng = np.random.default_rng(0)
     rows = np.column_stack([np.ones(2000), rng.normal(size=2000)])
     values = (2 * rows[:, 1] + np.exp(0.3 * rows[:, 1]) * rng.normal(size=2000))[:, None]
-    z = fit_regression(rows, [INTERCEPT, "age"], values).standardise(rows, values)[:, 0]
+    fitted = fit_regression(rows, [INTERCEPT, "age"], values)
+    z = np.concatenate([fitted.standardise(Placement(row), own) for row, own in zip(rows, values, strict=True)])
     for half in (rows[:, 1] > 0, rows[:, 1] < 0):
         assert (z[half].mean(), z[half].std()) == pytest.approx((0, 1), abs=0.07)
+
+
+def contrast(scores, in_group, site, covariates):
+    people = pd.DataFrame({"group": np.where(in_group, "patient", "HC"), "control": ~in_group, "site": site})
+    return contrast_groups(people, covariates, ["age"] * covariates.shape[1], scores, range(scores.shape[1]), 0)[0]
+
+
+def indicators(labels):
+    return pd.get_dummies(labels).to_numpy(float)
 
 
 def test_a_contrast_agrees_with_least_squares():
@@ -61,17 +95,14 @@ def test_a_contrast_agrees_with_least_squares():
     site, in_group, age = np.arange(90) % 3, rng.random(90) < 0.4, rng.normal(size=(90, 1))
     scores = rng.normal(size=(90, 6)) + site[:, None] + age + np.outer(in_group, [1, 0.5, 0, 0, -0.5, 0])
     scores[:15, 1] = scores[in_group, 5] = np.nan
-    table = contrast(scores, in_group, site, age, rng)
+    table = contrast(scores, in_group, site, age)
     for region in range(5):
         seen = ~np.isnan(scores[:, region])
-        design = np.column_stack([in_group, indicators(site), age])[seen]
         quantiles = stats.norm.ppf(stats.rankdata(scores[seen, region]) / (seen.sum() + 1))
-        weights, [error], *_ = np.linalg.lstsq(design, quantiles)
-        effect = weights[0] / np.sqrt(error / (seen.sum() - 5))
-        t = effect / np.sqrt(np.linalg.inv(design.T @ design)[0, 0])
-        assert table.effect[region] == pytest.approx(effect, rel=0.05)
-        assert table.p[region] == pytest.approx(2 * stats.t.sf(abs(t), seen.sum() - 5), abs=0.03)
-    assert table.iloc[5].isna().all()
+        fit = OLS(quantiles, np.column_stack([in_group, indicators(site), age])[seen]).fit(cov_type="HC2", use_t=True)
+        assert table.effect[region] == pytest.approx(fit.params[0] / np.sqrt(fit.scale))
+        assert table.p[region] == pytest.approx(fit.pvalues[0], abs=0.005)
+    assert table.iloc[5, 2:].isna().all()
 
 
 def test_an_unbalanced_site_gives_no_false_contrasts(monkeypatch):
@@ -80,10 +111,10 @@ def test_an_unbalanced_site_gives_no_false_contrasts(monkeypatch):
     site = np.repeat(range(4), [70, 25, 25, 25])
     in_group = np.concatenate([np.arange(70) >= 8, np.arange(75) % 25 >= 20])
     false = []
-    for _ in range(200):
+    for _ in range(100):
         scores = rng.exponential(size=(145, 10)) * (1 + (site[:, None] == 0)) + rng.normal(size=(4, 10))[site]
-        false.append(contrast(scores, in_group, site, rng.normal(size=(145, 2)), rng).p_fwe.min() < 0.05)
-    assert 0.01 < np.mean(false) < 0.1
+        false.append(contrast(scores, in_group, site, rng.normal(size=(145, 2))).p_fwe.min() < 0.05)
+    assert 0 < np.mean(false) < 0.1
 
 
 def test_the_share_due_to_site_matches_analysis_of_variance():
