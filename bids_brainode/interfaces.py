@@ -171,7 +171,7 @@ class _DenoiseInputs(_SeriesInputs, _Band):
     censor_before = traits.Int(0, usedefault=True, desc="volumes ahead of each one over a threshold")
     censor_after = traits.Int(0, usedefault=True, desc="volumes behind it")
     min_stretch = traits.Float(0, usedefault=True, desc="censor kept stretches of fewer seconds")
-    events_file = File(desc="the run's events.tsv, which only task_regression opens")
+    events_file = _InputFile(desc="the run's events.tsv, which only task_regression opens")
     task_regression = traits.Enum(*TASK_MODELS, usedefault=True)
     dummy_scans = traits.Either(None, traits.Int, usedefault=True, desc="None takes those that fMRIPrep found")
     min_coverage = traits.Float(Cleaning.min_coverage, usedefault=True)

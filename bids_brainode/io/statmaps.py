@@ -25,7 +25,7 @@ SPHERE_MM = 4
 def keep_atlas(output: Path, label: str, atlas: Atlas | None) -> None:
     """Copy a label image into OUTPUT, because the group level reads nothing else."""
     for extension in EXTENSIONS:
-        if atlas and atlas.path and atlas.values and _extension(atlas.path) == extension:
+        if atlas and atlas.path and atlas.values and not atlas.is_maps and _extension(atlas.path) == extension:
             write_bytes(_kept(output, label, extension), atlas.path.read_bytes())
             described = {"Description": "The regions of the image.", "Space": atlas.space}
             write_table(

@@ -97,7 +97,7 @@ def _compute_atlas(task: RunTask, record: Record, raw_file: str, regions_file: s
         return replace(record, quality=quality, notes=[*notes, *choice_notes(task.run)], **changes)
 
     confounds = None if task.run.is_series else require_confounds(task.run)
-    events = {"events_file": task.events} if task.events else {"task_regression": "none"}
+    events = {"events_file": task.events} if task.events and task.events.exists() else {"task_regression": "none"}
     denoised = step(Denoise, timeseries_file=raw_file, regions_file=regions_file, confounds_file=confounds, **events)
     sentences.append(methods.exclusion(settings))
     record, regions_file = updated(denoised.timeseries_file, methods=""), denoised.regions_file

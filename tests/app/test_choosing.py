@@ -77,3 +77,13 @@ def test_outputs_are_compared_on_the_people_whom_all_kept(demo, demo_output, tmp
         pd.DataFrame([connectome(each).to_numpy()[np.triu_indices(60, 1)] for each in half]) for half in halves
     )
     assert rows["reliability"][1] == pytest.approx(first.corrwith(second).mean(), abs=1e-5)
+
+
+def test_the_tests_take_the_broadband_connectome_even_of_runs_that_lack_it(app, old):
+    app(old / "series", old / "output", "group", "--connectome", "broadband", "--covariates", "none")
+    study = load_study(old / "output")
+    own = [connectome(study.series(name, "denoised")[0], "broadband").iloc[0, 1] for name in study.people.index]
+    means = pd.Series(np.arctanh(own), study.people.index).groupby(study.people["group"]).mean()
+    assert document(old / "output", "*edges_stats.json")["Connectome"] == "broadband"
+    effect = table(old / "output", "*edges_stats.tsv")["effect"][0]
+    assert effect == pytest.approx(means["patient"] - means["control"], abs=1e-5)

@@ -6,6 +6,7 @@ from nilearn.maskers import NiftiMapsMasker, NiftiSpheresMasker
 from bids_brainode.errors import InputError
 from bids_brainode.io.atlases import read_atlas
 from bids_brainode.io.bold import region_means
+from bids_brainode.io.statmaps import keep_atlas
 
 AFFINE = nib.affines.from_matvec(3 * np.eye(3), (-18, -21, -15))
 SHAPE, KEPT = (12, 14, 10), np.ones(6, bool)
@@ -87,3 +88,8 @@ def test_bad_spheres_are_refused(tmp_path, text, cause):
     (tmp_path / "seeds.csv").write_text(text)
     with pytest.raises(InputError, match=cause):
         read_atlas(tmp_path / "seeds.csv")
+
+
+def test_maps_are_not_kept_as_a_label_image(tmp_path):
+    keep_atlas(tmp_path / "out", "Blobs", read_atlas(save(tmp_path / "maps.nii.gz", blobs())))
+    assert not list(tmp_path.rglob("*_dseg*"))
