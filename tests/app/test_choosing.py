@@ -80,7 +80,7 @@ def test_outputs_are_compared_on_the_people_whom_all_kept(demo, demo_output, tmp
 
 
 def test_the_tests_take_the_broadband_connectome_even_of_runs_that_lack_it(app, old):
-    people = table(old / "series", "participants.tsv", index_col=0).assign(group=["control", "patient"] * 12)
+    people = table(old / "series", "participants.tsv", index_col=0).assign(group=["control", "patient"] * 12, site="A")
     people.to_csv(old / "series" / "participants.tsv", sep="\t")
     app(old / "series", old / "output", "group", "--connectome", "broadband", "--covariates", "none")
     study = load_study(old / "output")
