@@ -143,8 +143,8 @@ def motion(run: Run) -> Panel:
         if threshold := run.sidecar("outliers").get(key):
             ax.axhline(threshold, color=INK, linewidth=0.7, linestyle="--", label="Threshold")
         # One large jolt would flatten the breathing and the threshold.
-        cut = threshold and unfiltered is not None and traces[name].max() > 5 * threshold
-        ax.set(ylabel=label, ylim=(0, 5 * threshold if cut else None))
+        top = 5 * threshold if threshold and unfiltered is not None else np.inf
+        ax.set(ylabel=label, ylim=(0, top if traces[name].max() > top else None))
     legend_above(figure, axes[0])
     reading = "Shaded volumes were censored: their values were never used. "
     if traces.empty:
