@@ -1,15 +1,17 @@
-"""Opening NIfTI and CIFTI files safely, and matching CIFTI rows by structure and vertex."""
+"""Opening NIfTI and CIFTI files safely, streaming volumes, and matching CIFTI rows by structure and vertex."""
 
 import io
 import math
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import nibabel as nib
 import numpy as np
+from isal import igzip
 from nibabel.openers import ImageOpener
 
-from bids_brainode.arrays import Integers
+from bids_brainode.arrays import Floats, Integers
 from bids_brainode.errors import InputError
 from bids_brainode.io.files import check_limit, reading
 
@@ -97,3 +99,22 @@ def matching_rows(atlas: Any, bold: Any) -> Integers:
 def _places(axis: Any) -> list[tuple[object, ...]]:
     elements = zip(axis.name.tolist(), axis.vertex.tolist(), axis.voxel.tolist(), strict=True)
     return [(name, vertex) if vertex >= 0 else tuple(voxel) for name, vertex, voxel in elements]
+
+
+def stream_volumes(path: Path, proxy: Any) -> Iterator[Any]:
+    """Yield the stored values, one volume at a time."""
+    size = int(np.prod(proxy.shape[:3])) * proxy.dtype.itemsize
+    with igzip.open(path) if path.suffix == ".gz" else path.open("rb") as stream:
+        stream.read(proxy.offset)
+        for volume in range(proxy.shape[3]):
+            content = stream.read(size)
+            if len(content) < size:
+                raise InputError(f"{path} is truncated: it ends in volume {volume + 1} of {proxy.shape[3]}.")
+            yield np.frombuffer(content, proxy.dtype)
+        # gzip verifies its checksum only at the end of the file.
+        stream.read(1)
+
+
+def scaled(stored: Any, proxy: Any) -> Floats:
+    values = stored.astype(float)
+    return values if (proxy.slope, proxy.inter) == (1, 0) else values * proxy.slope + proxy.inter

@@ -39,7 +39,8 @@ from bids_brainode.workflows.analyses import (
 )
 from bids_brainode.workflows.answers import answer_all
 from bids_brainode.workflows.cohort import Cohort, assemble, withdrawn_analyses
-from bids_brainode.workflows.group_tables import write_connectomes, write_quality, write_scores
+from bids_brainode.workflows.exclusions import check_labels, exclusion_methods, exclusion_notes, with_exclusions
+from bids_brainode.workflows.group_tables import motion_warning, write_connectomes, write_quality, write_scores
 from bids_brainode.workflows.origins import check_same_study, review_input
 from bids_brainode.workflows.questions import across_sessions, plan_questions
 from bids_brainode.workflows.references import find_reference
@@ -97,6 +98,7 @@ def run_group_level(settings: Settings, job: Job) -> int:
     check_destination(settings)
     everything = read_records(output)
     selected = select_analyses(settings, everything)
+    check_labels(settings, everything)
     root = derivative_root(settings.input_dir)
     description = root / "dataset_description.json"
     dataset = Dataset(root, read_json(description) if description.exists() else {})
@@ -134,7 +136,7 @@ def run_group_level(settings: Settings, job: Job) -> int:
         for summary in summaries:
             noted = replace(summary, notes=[*shared_notes, *summary.notes])
             generated += publish_analysis(work / summary.analysis, output, noted)
-            for note in summary.notes:
+            for note in filter(None, [summary.warning, *summary.notes]):
                 logger.warning("%s: %s", summary.analysis, note)
             for sentences in (*summary.findings.values(), *summary.predictions.values()):
                 logger.info("%s: %s", summary.analysis, sentences[0])
@@ -175,6 +177,7 @@ def _prepare(
     current = [
         replace(run, status="excluded", reason=CHANGED) if inputs.get(run.name) == "changed" else run for run in stored
     ]
+    current = with_exclusions(settings, current)
     records = as_pooled(current)
     usable = usable_by_person(records)
     folder = find_reference(settings.reference, name) if settings.reference and usable else None
@@ -184,6 +187,7 @@ def _prepare(
     check_alike(settings, [record for record in records if record.status != "failed"])
     usable = {label: runs for label, runs in usable.items() if label not in cohort.unlisted}
     notes = [*cohort.notes, *input_notes(dataset, current, inputs), *sample_notes(name, usable, cohort)]
+    notes += exclusion_notes(records)
     source = {(folder / "reference.json").as_uri(): reference_checksum(folder)} if folder else {}
     return Analysis(name, records, usable, cohort, inputs, notes, reference, source)
 
@@ -251,6 +255,7 @@ def _analyse(settings: Settings, analysis: Analysis, stage: Path, weights: Path)
     withheld = write_connectomes(stage, settings.output_dir, name, analysis.usable, regions, cohort)
     seeds = {"random_seed": settings.random_seed, "participant_random_seed": runs[0].settings["random_seed"]}
     summary = replace(summary, settings=runs[0].settings | seeds, notes=summary.notes + withheld)
+    summary = replace(summary, warning=motion_warning(stage, name, analysis.usable, cohort))
     if not cohort.scored:
         return summary
     names = list(regions["region"])
@@ -265,7 +270,9 @@ def _analyse(settings: Settings, analysis: Analysis, stage: Path, weights: Path)
         p_values=bool(result.participants["p"].notna().any()),
         contrasts=not result.contrasts.empty,
     )
-    return replace(summary, notes=summary.notes + list(result.notes), methods=text)
+    return replace(
+        summary, notes=summary.notes + list(result.notes), methods=text + exclusion_methods(settings, analysis.records)
+    )
 
 
 def _fit(settings: Settings, analysis: Analysis, regions: pd.DataFrame, weights: Path) -> StudyResult:
@@ -280,7 +287,7 @@ def _fit(settings: Settings, analysis: Analysis, regions: pd.DataFrame, weights:
         control_label=analysis.cohort.control_label,
         atlas=region_table(regions),
         network=load_model(weights),
-        preprocessing=preprocessing_of(analysis.runs),
+        preprocessing=preprocessing_of(analysis.runs, analysis.reference.preprocessing if analysis.reference else None),
         seed=settings.random_seed,
         reference=analysis.reference,
         borrowed=people(lender, lender.cohort.controls) if lender else (),
