@@ -8,10 +8,18 @@ ARG BASE=python:3.11-slim-bookworm
 FROM scratch AS wheels
 
 
+FROM ${BASE} AS requirements
+COPY pyproject.toml /src/
+RUN python3 -c 'import tomllib; print(*tomllib.load(open("/src/pyproject.toml", "rb"))["project"]["dependencies"], sep="\n")' \
+        > /src/requirements.txt \
+    && touch --date=@0 /src/requirements.txt
+
+
 # The libraries are a layer of their own, so that a change to the app neither rebuilds nor uploads them.
 FROM ${BASE} AS libraries
 ENV PATH=/opt/venv/bin:${PATH} PIP_NO_CACHE_DIR=1 PIP_CONSTRAINT=/src/constraints.txt
-COPY constraints.txt pyproject.toml /src/
+COPY constraints.txt /src/
+COPY --from=requirements /src/requirements.txt /src/
 # cpu, a CUDA build such as cu130, or local for a wheel in the context above.
 ARG TORCH=cpu
 RUN --mount=type=bind,from=wheels,target=/wheels \
@@ -20,8 +28,6 @@ RUN --mount=type=bind,from=wheels,target=/wheels \
         then pip install --no-deps --no-index --find-links /wheels torch; \
         else pip install --no-deps --index-url "https://download.pytorch.org/whl/${TORCH}" torch; \
     fi \
-    && python -c 'import tomllib; print(*tomllib.load(open("/src/pyproject.toml", "rb"))["project"]["dependencies"], sep="\n")' \
-        > /src/requirements.txt \
     && pip install --find-links /wheels --requirement /src/requirements.txt
 
 

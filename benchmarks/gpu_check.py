@@ -19,7 +19,7 @@ import pandas as pd
 import torch
 from threadpoolctl import threadpool_limits
 
-from bids_brainode import TimeSeries, __version__, filter_series, reconstruct
+from bids_brainode import TimeSeries, __version__, filter_series, group_test, reconstruct
 from bids_brainode.brainode import model as brainode
 from bids_brainode.errors import UsageError
 from bids_brainode.hyperbrain import model as hyperbrain
@@ -53,7 +53,17 @@ def steps(volumes: int, regions: int) -> Iterator[tuple[str, Step]]:
     yield "filling filtered series", fill(band_pass(signals, TR), censored)
     yield "filling single cells", fill(signals, rng.random(signals.shape) < 0.05)
     run = filter_series(TimeSeries.from_array(signals, times=times, regions=table))
-    yield "scoring a run", lambda device: score_run(run, scorer(device), seed=0).regions
+    yield "scoring a run", lambda device: score_run(run, scorer(device)).regions
+    people = pd.DataFrame({"group": ["control", "patient"] * (volumes // 5)})
+    connectomes = rng.normal(size=(len(people), regions // 2, regions // 2))
+    connectomes[1::2, :7, :7] += 0.5
+    connectomes += connectomes.transpose(0, 2, 1)
+
+    def permute(device: torch.device) -> np.ndarray:
+        found = group_test(connectomes, people, fisher_z=False, device=device.type)
+        return np.concatenate([found.edges["p_fwe"], found.regions["p"], found.omnibus["p"]])
+
+    yield "permutations", permute
 
 
 def measure(step: Step, device: torch.device, repeats: int) -> tuple[np.ndarray, list[float], list[str]]:

@@ -175,7 +175,7 @@ def test_the_gpu_check_runs(tmp_path):
     script = Path(__file__).parents[2] / "benchmarks" / "gpu_check.py"
     subprocess.run([sys.executable, script, tmp_path / "check.json", "--device", "cpu", "--small"], check=True)
     steps = json.loads((tmp_path / "check.json").read_text())["steps"]
-    assert len(steps) >= 3 and all(step["difference"] == 0 and step["agrees"] for step in steps)
+    assert len(steps) == 5 and all(step["difference"] == 0 and step["agrees"] for step in steps)
 
 
 @pytest.mark.gpu
