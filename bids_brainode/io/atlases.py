@@ -1,4 +1,4 @@
-"""Atlases: the default spheres, label images and CIFTI label files, and downloading the named ones."""
+"""Atlases: spheres, label images, probabilistic maps and CIFTI label files, and downloading the named ones."""
 
 import os
 import tempfile
@@ -16,16 +16,28 @@ from bids_brainode.atomic import write_bytes, write_text
 from bids_brainode.errors import InputError, UsageError
 from bids_brainode.io.files import check_limit, checksum, fingerprint, reading
 from bids_brainode.io.images import open_cifti, open_volume
-from bids_brainode.io.labels import find_labels, network_of, stem_without_extension
+from bids_brainode.io.labels import (
+    NAME_COLUMNS,
+    SPREADSHEETS,
+    TEXT_FORMATS,
+    find_labels,
+    network_of,
+    stem_without_extension,
+)
 from bids_brainode.io.names import as_label, entities_of, template_of
-from bids_brainode.io.places import Places, places_of, rows_for, side_at, unused_note
+from bids_brainode.io.places import Places, checked_rows, places_of, rows_for, side_at, unused_note
+from bids_brainode.io.probseg import holds_maps, read_maps
+from bids_brainode.io.sheets import read_sheet
 from bids_brainode.settings import DEFAULT_ATLAS, Settings
 
 # One person's anatomy: such an atlas would be wrong for everyone else.
 INDIVIDUAL_SPACES = ("T1w", "T2w", "anat", "fsnative", "individual", "boldref")
 # A region with less than this share of itself on either side belongs to neither hemisphere.
 ONE_SIDED = 0.75
-DOWNLOADABLE = (*(f"Schaefer{parcels}" for parcels in range(100, 1001, 100)), "Craddock200", "Craddock400")
+# In mm: that of Power's spheres, and a bound that tells a radius from a typing error.
+DEFAULT_RADIUS, LARGEST_RADIUS = 5.0, 30.0
+SCHAEFER = tuple(f"Schaefer{parcels}{networks}" for networks in ("", "x17") for parcels in range(100, 1001, 100))
+DOWNLOADABLE = (*SCHAEFER, "Craddock200", "Craddock400")
 CACHE_VARIABLE = "BIDS_BRAINODE_ATLAS_CACHE"
 CRADDOCK_URL = "https://cluster_roi.projects.nitrc.org/Parcellations/craddock_2011_parcellations.tar.gz"
 
@@ -34,6 +46,7 @@ CRADDOCK_URL = "https://cluster_roi.projects.nitrc.org/Parcellations/craddock_20
 class Atlas:
     """Regions with their label `values` in the image at `path`, or spheres of `radii` at `coordinates`.
 
+    With `is_maps`, the values count the image's volumes from 1.
     `space` is None for an adult MNI152 atlas of unstated variant. Coordinates are NaN where unknown.
     """
 
@@ -49,6 +62,7 @@ class Atlas:
     radii: tuple[float, ...] = ()
     hemispheres: tuple[str | None, ...] = ()
     notes: tuple[str, ...] = ()
+    is_maps: bool = False
 
     @property
     def is_cifti(self) -> bool:
@@ -100,7 +114,7 @@ def label_of(path: Path) -> str:
 
 
 def read_atlas(path: Path, in_use: Collection[str] = ()) -> Atlas:
-    """Read a label image or a dlabel file. A table beside it names the regions, joined by label value.
+    """Read a table of spheres, or an image of labels or maps. A table beside an image names the regions, by value.
 
     `in_use` are the checksums of the atlases of earlier results. If those were made with no table, so is this.
     """
@@ -108,10 +122,17 @@ def read_atlas(path: Path, in_use: Collection[str] = ()) -> Atlas:
     space, cohort = template_of(entities)
     if space in INDIVIDUAL_SPACES or (space is None and "sub" in entities):
         raise InputError(f"{path} is in one person's space. Give an atlas in a template space.")
-    if path.name.endswith(".dlabel.nii"):
+    radii, is_maps = tuple[float, ...](), False
+    if path.suffix.casefold() in (*TEXT_FORMATS, *SPREADSHEETS):
+        names, described, places, radii = _read_spheres(path, label)
+    elif path.name.endswith(".dlabel.nii"):
         (names, described, places), space = _read_dlabel(path, label, in_use), space or "fsLR"
     else:
-        names, described, places = _read_volume(path, label, in_use)
+        is_maps = holds_maps(path)
+        centres, sides = _locate_maps(path) if is_maps else _locate(path)
+        names, described, places = _read_volume(path, label, in_use, centres, sides)
+        if is_maps and len(names) != len(centres):
+            raise InputError(f"{path} has {len(centres)} maps, but the table beside it names {len(names)}.")
     if len(names) < 2 or not label:
         raise InputError(f"{path} needs a name with letters or digits, and at least 2 regions; it has {len(names)}.")
     return Atlas(
@@ -124,6 +145,8 @@ def read_atlas(path: Path, in_use: Collection[str] = ()) -> Atlas:
         cohort=cohort,
         path=path,
         values=tuple(names),
+        radii=radii,
+        is_maps=is_maps,
         hemispheres=places.hemispheres,
         notes=places.notes,
     )
@@ -155,9 +178,32 @@ def _checksum(path: Path, names: dict[int, str], described: dict[int, str]) -> s
     return fingerprint([checksum(path), _unique(names), sorted(described.items())])
 
 
-def _read_volume(path: Path, label: str, in_use: Collection[str]) -> tuple[dict[int, str], dict[int, str], Places]:
+def _read_spheres(path: Path, label: str) -> tuple[dict[int, str], dict[int, str], Places, tuple[float, ...]]:
+    """Names and networks by row number, the places, and the radii."""
+    sheet = read_sheet(path, ["x"])
+    check_limit("regions", len(sheet.rows), path)
+    radii = []
+    for line, row in sheet.rows.items():
+        radius = row.get("radius", str(DEFAULT_RADIUS)).replace(",", ".")
+        radii.append(float(radius) if radius.replace(".", "", 1).isdecimal() else 0)
+        if not (set("xyz") <= set(row) and 0 < radii[-1] <= LARGEST_RADIUS):
+            raise InputError(
+                f"{path}, line {line}: a sphere needs x, y and z in MNI millimetres. "
+                f"Its radius, if given, is in millimetres too, and at most {LARGEST_RADIUS:g}."
+            )
+    rows = dict(enumerate(checked_rows(list(sheet.rows.values()), path), 1))
+    names = {
+        number: " ".join(next((row[key] for key in NAME_COLUMNS if key in row), f"{label}_{number:03d}").split())
+        for number, row in rows.items()
+    }
+    networks = {number: network_of(row) for number, row in rows.items()}
+    return names, networks, places_of(list(names.values()), list(rows.values())), tuple(radii)
+
+
+def _read_volume(
+    path: Path, label: str, in_use: Collection[str], centres: dict[int, Floats], sides: dict[int, str | None]
+) -> tuple[dict[int, str], dict[int, str], Places]:
     """Names and the table's networks by rising label value, and the regions' places."""
-    centres, sides = _locate(path)
     numbered = {value: f"{label}_{value:03d}" for value in centres}
     stay_numbered = bool(in_use) and _checksum(path, numbered, {}) in in_use
     table = None if stay_numbered else find_labels(path, label, centres)
@@ -188,10 +234,18 @@ def _locate(path: Path) -> tuple[dict[int, Floats], dict[int, str | None]]:
     return centres, dict(zip(centres, _sides(region, np.sign(xs)), strict=True))
 
 
+def _locate_maps(path: Path) -> tuple[dict[int, Floats], dict[int, str | None]]:
+    maps = read_maps(path)
+    return dict(enumerate(maps.centres(), 1)), dict(enumerate(map(_side, maps.balance()), 1))
+
+
 def _sides(region: Integers, signs: Floats) -> list[str | None]:
     """`signs` is -1 for each element on the left, and 1 on the right."""
-    balance = np.bincount(region, signs) / np.bincount(region)
-    return [side_at(value) if abs(value) >= 2 * ONE_SIDED - 1 else None for value in balance]
+    return list(map(_side, np.bincount(region, signs) / np.bincount(region)))
+
+
+def _side(balance: float) -> str | None:
+    return side_at(balance) if abs(balance) >= 2 * ONE_SIDED - 1 else None
 
 
 def _read_dlabel(path: Path, label: str, in_use: Collection[str]) -> tuple[dict[int, str], dict[int, str], Places]:
@@ -253,7 +307,7 @@ def fetch(name: str, cache: Path, mirror: str | None = None) -> Path:
         # nilearn's own cache is not safe when array jobs fill it at once.
         with tempfile.TemporaryDirectory(prefix=".", dir=cache) as scratch:
             download = _download_schaefer if name.startswith("Schaefer") else _download_craddock
-            source, names = download(int(name[8:]), Path(scratch), mirror)
+            source, names = download(name[8:], Path(scratch), mirror)
             rows = [f"{value}\t{region}\n" for value, region in names.items()]
             write_text(cache / f"atlas-{name}_dseg.tsv", "".join(["index\tname\n", *rows]))
             write_bytes(image, source.read_bytes())
@@ -303,26 +357,29 @@ def _cached(name: str, cache: Path) -> Path:
     return cache / f"{template}atlas-{name}_dseg.nii.gz"
 
 
-def _download_schaefer(parcels: int, folder: Path, mirror: str | None) -> tuple[Path, dict[int, str]]:
+def _download_schaefer(size: str, folder: Path, mirror: str | None) -> tuple[Path, dict[int, str]]:
     """Image and names come from one release, because releases name a fifth of the parcels differently."""
     from nilearn.datasets import fetch_atlas_schaefer_2018
 
     base_url = mirror and mirror.rstrip("/") + "/"
-    atlas = fetch_atlas_schaefer_2018(parcels, resolution_mm=2, data_dir=folder, base_url=base_url, verbose=0)
+    parcels, _, networks = size.partition("x")
+    atlas = fetch_atlas_schaefer_2018(
+        int(parcels), int(networks or 7), resolution_mm=2, data_dir=folder, base_url=base_url, verbose=0
+    )
     nib.load(atlas.maps).get_fdata()  # a cut-off download must not reach the cache
     return Path(atlas.maps), {
         int(value): name for value, name in zip(atlas.lut["index"], atlas.lut["name"], strict=True) if value
     }
 
 
-def _download_craddock(parcels: int, folder: Path, mirror: str | None) -> tuple[Path, dict[int, str]]:
+def _download_craddock(parcels: str, folder: Path, mirror: str | None) -> tuple[Path, dict[int, str]]:
     """Of the two-level temporal-correlation clusterings, take the one with the nearest number of regions."""
     from nilearn.datasets import fetch_atlas_craddock_2012
 
     url = mirror and f"{mirror.rstrip('/')}/craddock_2011_parcellations.tar.gz"
     stack = nib.load(fetch_atlas_craddock_2012(folder, url, verbose=0, homogeneity="temporal", grp_mean=False).maps)
     levels = np.moveaxis(stack.get_fdata().round().astype(np.int16), 3, 0)
-    labels = min(levels, key=lambda level: abs(len(np.unique(level[level > 0])) - parcels))
+    labels = min(levels, key=lambda level: abs(len(np.unique(level[level > 0])) - int(parcels)))
     nib.Nifti1Image(labels, stack.affine).to_filename(folder / "level.nii.gz")
     return folder / "level.nii.gz", {
         int(value): f"Craddock{parcels}_{value:03d}" for value in np.unique(labels) if value

@@ -1,6 +1,6 @@
 """Streaming a BOLD image into region means, for any number of atlases in one pass."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
@@ -9,7 +9,6 @@ from typing import Any
 
 import nibabel as nib
 import numpy as np
-from isal import igzip
 from nibabel.affines import apply_affine
 from scipy.sparse import csr_array, vstack
 
@@ -17,13 +16,13 @@ from bids_brainode.arrays import Floats, Integers, Mask
 from bids_brainode.errors import InputError
 from bids_brainode.io.atlases import Atlas, read_labels
 from bids_brainode.io.files import check_limit, reading
-from bids_brainode.io.images import matching_rows, open_cifti, open_image, open_volume
+from bids_brainode.io.images import matching_rows, open_cifti, open_image, open_volume, scaled, stream_volumes
 from bids_brainode.io.names import entities_of
+from bids_brainode.io.probseg import Shape, read_maps, unmix
 from bids_brainode.io.runs import choose_image, missing_space, space_note
 from bids_brainode.io.timing import read_timing
 from bids_brainode.timeseries import TimeSeries
 
-Shape = tuple[int, int, int]
 SECONDS_PER_UNIT = {"sec": 1.0, "msec": 1e-3, "usec": 1e-6}
 GRAYORDINATES_PER_READ = 4096
 # Resampling leaves what was never imaged near 0, but not at it. A voxel counts as empty if its root mean square is
@@ -34,7 +33,7 @@ BRIGHT_PERCENTILE = 98
 
 @dataclass(frozen=True)
 class Membership:
-    """A (regions, elements) matrix of ones, and the share of each region that lies within the image at all.
+    """A (regions, elements) matrix of weights, and the share of each region that lies within the image at all.
 
     Voxels are numbered in the file's own (Fortran) order.
     """
@@ -44,8 +43,11 @@ class Membership:
 
 
 def on_grid(atlas: Atlas, shape: Shape, affine: Floats) -> Membership:
-    if atlas.path is None:
+    if atlas.path is None or atlas.radii:
         return _spheres(atlas, shape, affine)
+    if atlas.is_maps:
+        maps = read_maps(atlas.path)
+        return Membership(maps.on_grid(shape, affine), maps.share_within(shape, affine))
     labels, own_affine = read_labels(atlas.path)
     voxels = np.argwhere(labels)
     inside = _inside(apply_affine(np.linalg.inv(affine) @ own_affine, voxels).round(), shape)
@@ -72,8 +74,10 @@ def on_grayordinates(atlas: Atlas, grayordinates: Any) -> Membership:
 def pieces(members: csr_array, voxels: Integers) -> tuple[Integers, Integers]:
     """Order `voxels` so that those in just the same regions are neighbours, and say where each such piece starts.
 
-    Summing each piece once makes a further atlas cost little.
+    Summing each piece once makes a further atlas cost little. In weighted maps, each voxel is a piece.
     """
+    if (members.data != 1).any():
+        return voxels, np.arange(len(voxels))
     columns = members[:, voxels].tocsc()
     counts = np.diff(columns.indptr)
     regions = np.full((len(voxels), counts.max(initial=1)), -1, np.int32)
@@ -174,6 +178,7 @@ def region_means(
 ) -> list[RegionMeans]:
     """Average each region's voxels that lie in the mask, and are finite and not empty in the `kept` volumes.
 
+    Overlapping maps are instead fitted to those voxels together, by least squares.
     With `meanwhile`, a second thread reads the image while this one calls that.
     """
     read: Callable[[], tuple[Floats, Mask]]
@@ -188,18 +193,24 @@ def region_means(
         memberships = [on_grid(atlas, image.shape[:3], image.affine) for atlas in atlases]
         members = vstack([membership.members for membership in memberships], format="csr")
         add_up = partial(_sum_voxels, path, image.dataobj, members, brain, kept)
-        read = partial(_sum_usable, add_up, (members.sum(0) > 0) & brain)
+        read = partial(_sum_usable, add_up, (abs(members).sum(0) > 0) & brain)
     with ThreadPoolExecutor(1) as reader:
         if meanwhile:
             read = reader.submit(read).result
             meanwhile()
         with reading(path):
             sums, usable = read()
-    counts = members @ usable.astype(float)
-    means = sums / np.where(counts > 0, counts, np.nan)
-    coverage = counts / members.sum(1).clip(1) * np.concatenate([membership.in_view for membership in memberships])
     cuts = np.cumsum([len(atlas.names) for atlas in atlases])[:-1]
-    return [RegionMeans(*parts) for parts in zip(np.split(means, cuts, axis=1), np.split(coverage, cuts), strict=True)]
+    return [_means(*parts, usable) for parts in zip(atlases, memberships, np.split(sums, cuts, axis=1), strict=True)]
+
+
+def _means(atlas: Atlas, membership: Membership, sums: Floats, usable: Mask) -> RegionMeans:
+    weights = abs(membership.members)
+    counts = weights @ usable.astype(float)
+    coverage = counts / weights.sum(1).clip(1e-30) * membership.in_view
+    if atlas.is_maps:
+        return RegionMeans(unmix(sums, membership.members[:, np.flatnonzero(usable)]), coverage)
+    return RegionMeans(sums / np.where(counts > 0, counts, np.nan), coverage)
 
 
 def _read_mask(path: Path, bold: Any) -> Mask:
@@ -226,14 +237,14 @@ def _sum_voxels(path: Path, proxy: Any, members: csr_array, brain: Mask, kept: M
     voxels, starts = pieces(members, np.flatnonzero(wanted))
     weights, middle = members[:, voxels[starts]], _middle(kept)
     sums, squares = np.empty((len(kept), members.shape[0])), np.zeros(len(voxels))
-    for volume, stored in enumerate(_stream(path, proxy)):
-        values = _scaled(stored.take(voxels), proxy)
+    for volume, stored in enumerate(stream_volumes(path, proxy)):
+        values = scaled(stored.take(voxels), proxy)
         with np.errstate(invalid="ignore", over="ignore"):
             sums[volume] = weights @ np.add.reduceat(values, starts)
             if kept[volume]:
                 squares += np.square(values, out=values)
         if volume == middle:
-            sample = _scaled(stored[brain], proxy)
+            sample = scaled(stored[brain], proxy)
     if (broken := (~np.isfinite(squares)).sum()) > len(voxels) / 2:
         raise InputError(
             f"{path}: {broken / len(voxels):.0%} of the atlas's voxels are NaN or infinite in kept volumes."
@@ -241,25 +252,6 @@ def _sum_voxels(path: Path, proxy: Any, members: csr_array, brain: Mask, kept: M
     levels = np.zeros(len(wanted))
     levels[voxels] = np.sqrt(squares / kept.sum())
     return _Sums(sums, levels, sample)
-
-
-def _stream(path: Path, proxy: Any) -> Iterator[Any]:
-    """Yield the stored values, one volume at a time."""
-    size = int(np.prod(proxy.shape[:3])) * proxy.dtype.itemsize
-    with igzip.open(path) if path.suffix == ".gz" else path.open("rb") as stream:
-        stream.read(proxy.offset)
-        for volume in range(proxy.shape[3]):
-            content = stream.read(size)
-            if len(content) < size:
-                raise InputError(f"{path} is truncated: it ends in volume {volume + 1} of {proxy.shape[3]}.")
-            yield np.frombuffer(content, proxy.dtype)
-        # gzip verifies its checksum only at the end of the file.
-        stream.read(1)
-
-
-def _scaled(stored: Any, proxy: Any) -> Floats:
-    values = stored.astype(float)
-    return values if (proxy.slope, proxy.inter) == (1, 0) else values * proxy.slope + proxy.inter
 
 
 def _middle(kept: Mask) -> int:

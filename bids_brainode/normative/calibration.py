@@ -29,9 +29,13 @@ NEW_SITE_VARIANCE = {
 OTHER_NEW_SITE_VARIANCE = 0.5
 # These decide a p nearly alone.
 RANKED = ("departure", "maximum")
+# Plain means of Fisher's z, whose sampling variance grows as the data shrink, also beyond what the controls can show.
+SAMPLED = ("connectivity", "networks")
 PRIOR_EXCESS, STEEPNESS = 0.7, 4.0
 # How far below the lowest rank a p may be extrapolated.
 LEAST_P_SHARE = 0.01
+# The share of the controls who may enter the null with the damped scores of an unknown site.
+MOST_DAMPED = 0.25
 MOST_NULL_VALUES = 100_000
 # A control who is scored again meets their own value in the null, to within rounding.
 TIE = 1e-4
@@ -108,6 +112,7 @@ def adjust(calibration: Calibration, rules: Rules, person: Placement, findings: 
         return {name: fit.standardise(person, found[name], ranked=name in RANKED) for name, fit in fits.items()}
 
     adjusted = standardised(measures(findings))
+    adjusted |= {name: adjusted[name] / np.sqrt(person.shortfall) for name in SAMPLED if name in adjusted}
     adjusted |= standardised(_extremes(adjusted["regions"]) | {"maximum": adjusted["regions"]})
     channels = {name: channel for name, channel in rules.channels.items() if name in adjusted}
     adjusted |= {name: np.abs(adjusted[name]) for name, channel in channels.items() if channel.signed}
@@ -156,6 +161,9 @@ def calibrate_site(old: Calibration, people: Sequence[Placement], controls: Sequ
 def pool_nulls(
     calibration: Calibration, rules: Rules, people: Sequence[Placement], controls: Sequence[Findings]
 ) -> Nulls:
+    # Many damped scores would make the null too narrow for the people of the other sites.
+    if MOST_DAMPED < np.mean([bool(person.unknown) for person in people]) < 1:
+        people = [replace(person, unknown=()) for person in people]
     pooled: dict[str, list[Floats]] = {}
     for person, findings in zip(people, controls, strict=True):
         adjusted = adjust(calibration, rules, person, findings)

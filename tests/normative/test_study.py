@@ -60,7 +60,7 @@ def test_p_values_take_ten_controls_and_contrasts_do_not(make, people, count):
     result = make.analyse(plain)
     assert result.participants[["z", "rank"]].notna().all(axis=None)
     assert result.participants["rank"].between(1, count + 1).all()
-    assert len(result.contrasts) == 50
+    assert len(result.contrasts) == 50 * (count >= 5)
     assert result.reference.can_be_shared == (count >= 5)
     tables = result.participants, result.regions, result.networks, result.hyperedges
     assert [table.p.notna().any() for table in tables] == [count >= 10] * 4
@@ -80,6 +80,15 @@ def test_a_session_without_controls_borrows_them_and_leaves_each_person_out(make
     # Their own earlier scan, given again, must not look more ordinary than it did among the controls.
     again = make.analyse([replace(before[1], group="patient")], borrowed=before).regions.score
     np.testing.assert_allclose(again, make.analyse(before).regions.score[50:100], atol=1e-4)
+
+
+def test_borrowed_controls_give_their_range_and_no_reference_and_a_missing_p_is_explained(make, people):
+    before = people[:10]
+    result = make.analyse([replace(make.person(300, "patient"), name=before[1].name)], borrowed=before)
+    assert result.reference is None
+    assert result.participants.p.isna().all() and "there are 9" in result.participants.notes[0]
+    minutes = result.covariates.set_index("covariate").loc["minutes kept"]
+    assert [minutes.controls_lowest, minutes.controls_highest] == pytest.approx([400 / 60, 800 / 60])
 
 
 def test_two_controls_score_nobody(make, people):
