@@ -1,5 +1,6 @@
 """A task run's events, which fMRIPrep leaves behind in the raw dataset."""
 
+import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
@@ -15,10 +16,12 @@ TASK_LEFT_IN = (
     "The task was not regressed out here. Its responses are in the connectome, and raise r "
     "between regions that respond alike. --task-regression removes them, with the events of the raw dataset."
 )
+# Words in tasks' labels that only look like rest.
+NOT_REST = re.compile("rsvp|forr?est|interest|arrest|prestim|prestudy|restudy|restrain|restrict|restor")
 
 
 def is_task(entities: Mapping[str, str]) -> bool:
-    label = entities.get("task", "rest").casefold()
+    label = NOT_REST.sub("task", entities.get("task", "rest").casefold())
     return not ("rest" in label or label.startswith("rs"))
 
 

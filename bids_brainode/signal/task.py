@@ -48,4 +48,10 @@ def _checked(events: pd.DataFrame, end: float) -> pd.DataFrame:
             f"{late} of {len(onset)} events start after the run's last volume, at {end:g} s. "
             "Onsets must be seconds from the first volume."
         )
+    # Few blocks, or onsets in seconds, would let milliseconds pass the test above.
+    if onset.max() > 50 * end or (duration > end).sum() > max(1, len(duration) / 2):
+        raise InputError(
+            f"The onsets reach {onset.max():g} and the durations {duration.max():g}, but the run ends at {end:g} s. "
+            "Write both in seconds, not milliseconds."
+        )
     return events.assign(onset=onset, duration=duration, trial_type=events["trial_type"].fillna("event").astype(str))

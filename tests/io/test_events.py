@@ -4,7 +4,7 @@ import pytest
 from nilearn.glm.first_level import make_first_level_design_matrix
 
 from bids_brainode.errors import InputError
-from bids_brainode.io.events import find_events, read_events
+from bids_brainode.io.events import find_events, is_task, read_events
 from bids_brainode.signal.task import HRF, task_regressors
 
 TIMES = 0.98 + 2 * np.arange(100)
@@ -43,6 +43,8 @@ def test_trials_that_never_happened_and_missing_cells_are_taken(tmp_path):
     ("table", "cause"),
     [
         (EVENTS.assign(onset=EVENTS.onset * 1000), "Onsets must be seconds"),
+        (EVENTS.assign(onset=[0, 40000, 80000, 120000]), "not milliseconds"),
+        (EVENTS.assign(duration=EVENTS.duration * 1000), "not milliseconds"),
         (EVENTS.assign(onset="1,5"), "onset 1,5"),
         (EVENTS.drop(columns="duration"), "columns onset and duration"),
     ],
@@ -60,3 +62,8 @@ def test_a_run_has_its_own_events_or_else_inherited_ones(tmp_path):
     assert find_events(datasets, run) == own
     assert find_events(datasets, run | {"run": "2"}) == shared
     assert find_events(datasets, run | {"task": "rest"}) is None
+
+
+def test_a_task_is_not_taken_for_rest_by_its_spelling():
+    assert all(is_task({"task": label}) for label in ("nback", "RSVPLanguage", "forrestgump", "restudy"))
+    assert not any(is_task({"task": label}) for label in ("rest", "RestingState", "rsfMRI", "prerest", "sleeprest"))
