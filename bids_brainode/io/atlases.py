@@ -1,6 +1,7 @@
 """Atlases: spheres, label images, probabilistic maps and CIFTI label files, and downloading the named ones."""
 
 import os
+import re
 import tempfile
 from collections import Counter
 from collections.abc import Collection, Sequence
@@ -183,8 +184,15 @@ def _read_spheres(path: Path, label: str) -> tuple[dict[int, str], dict[int, str
     sheet = read_sheet(path, ["x"])
     check_limit("regions", len(sheet.rows), path)
     radii = []
+    # As in `radius (mm)`. A size under any other name would be passed over for the default.
+    column, *others = [name for name in sheet.columns if re.search("radi(us|i)|diameter|^r$", name)] or ["radius"]
+    if others or not re.fullmatch(r"(sphere_)?radi(us|i)(_?[(\[]?mm[)\]]?)?", column):
+        raise InputError(
+            f"{path} has the column {', '.join([column, *others])}. Give the spheres' sizes in one column, radius, in "
+            "millimetres, and rename any other."
+        )
     for line, row in sheet.rows.items():
-        radius = row.get("radius", str(DEFAULT_RADIUS)).replace(",", ".")
+        radius = row.get(column, str(DEFAULT_RADIUS)).replace(",", ".")
         radii.append(float(radius) if radius.replace(".", "", 1).isdecimal() else 0)
         if not (set("xyz") <= set(row) and 0 < radii[-1] <= LARGEST_RADIUS):
             raise InputError(

@@ -93,3 +93,14 @@ def test_bad_spheres_are_refused(tmp_path, text, cause):
 def test_maps_are_not_kept_as_a_label_image(tmp_path):
     keep_atlas(tmp_path / "out", "Blobs", read_atlas(save(tmp_path / "maps.nii.gz", blobs())))
     assert not list(tmp_path.rglob("*_dseg*"))
+
+
+def test_a_spheres_size_is_never_passed_over(tmp_path):
+    def spheres(column):
+        (tmp_path / "seeds.tsv").write_text(f"x\ty\tz\t{column}\n-10\t2\t3\t8\n10\t2\t3\t4\n")
+        return read_atlas(tmp_path / "seeds.tsv")
+
+    assert {spheres(column).radii for column in ("Radius (mm)", "radius_mm", "radius(mm)")} == {(8, 4)}
+    for column in ("diameter", "r", "radius_voxels"):
+        with pytest.raises(InputError, match=f"has the column {column}"):
+            spheres(column)
