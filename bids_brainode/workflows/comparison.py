@@ -32,7 +32,15 @@ def compare(studies: Sequence[Study], participants_file: Path | None = None) -> 
     first = studies[0].runs[people[0]][0]
     if len({run.entities.get("task") for study in studies for run in study.runs[people[0]]}) > 1:
         raise InputError("The OUTPUTs hold different tasks. Choose one with --task-id.")
+    for label in people:
+        if len({run.entities.get("ses") for study in studies for run in study.runs[label]} - {None}) > 1:
+            raise InputError(f"The OUTPUTs hold different sessions of sub-{label}. Choose one with --session-label.")
     for study in studies[1:]:
+        # Most studies have a sub-01, and nothing stored tells another study from the same one preprocessed twice.
+        if study.runs[people[0]][0].input_dir != first.input_dir:
+            logger.warning(
+                "%s is from another INPUT. The figures hold only if its labels name the same people.", study.output
+            )
         changes = differences(*(run.settings | {"atlas": run.atlas} for run in (study.runs[people[0]][0], first)))
         logger.info("%s against %s: %s.", study.output, studies[0].output, changes or "the same settings")
     # One measure of motion for all, because a motion filter changes FD.

@@ -1,6 +1,7 @@
 """Leaving people out of the group level, the warning on motion, and comparing OUTPUTs."""
 
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -9,6 +10,8 @@ import pytest
 
 from bids_brainode import connectome, load_study
 from bids_brainode.cli import compare
+from bids_brainode.errors import InputError
+from bids_brainode.workflows import comparison
 from tests.studies import document, table
 
 FIRST = ("--participant-label", *(f"0{number}" for number in range(1, 9)))
@@ -89,3 +92,14 @@ def test_the_tests_take_the_broadband_connectome_even_of_runs_that_lack_it(app, 
     assert document(old / "output", "*edges_stats.json")["Connectome"] == "broadband"
     effect = table(old / "output", "*edges_stats.tsv")["effect"][0]
     assert effect == pytest.approx(means["patient"] - means["control"], abs=1e-5)
+
+
+def test_different_sessions_are_not_compared(old):
+    study = load_study(old / "output")
+
+    def at(session):
+        runs = {label: [replace(run, entities=run.entities | {"ses": session})] for label, (run,) in study.runs.items()}
+        return replace(study, runs=runs)
+
+    with pytest.raises(InputError, match="different sessions of sub-01"):
+        comparison.compare([at("pre"), at("post")])
