@@ -13,7 +13,7 @@ from bids_brainode.brainode import inference
 from bids_brainode.brainode.inference import Reconstruction
 from bids_brainode.brainode.model import BrainODE
 from bids_brainode.errors import InputError
-from bids_brainode.signal.resampling import Method, interpolate, measured_share, native_grid
+from bids_brainode.signal.resampling import Method, censoring_at, interpolate, native_grid
 from bids_brainode.timeseries import TimeSeries, as_floats
 
 
@@ -115,8 +115,7 @@ def reconstruct(
         raise InputError("These series are filled already, or have no measured sample to fill from.")
     series, grid = signals, native_grid(signals.times, signals.tr)
     result = fill_at(series, grid, method, model)
-    measured = measured_share(series.measured, series.times, series.tr, grid)
-    filled = measured_share(1.0 - series.censored, series.times, series.tr, grid) < 0.5
+    measured, filled = censoring_at(series, grid)
     notes = list(series.notes)
     if (cells := np.isnan(series.values[~series.censored][:, series.covered]).mean()) > 0.01 and method == "brainode":
         notes.append(

@@ -39,47 +39,9 @@ def reconstruct(
     *,
     model: BrainODE | None = None,
 ) -> Reconstruction:
-    """Fill the gaps in region time series, or read them at other times.
+    """BrainODE's fill, behind `bids_brainode.reconstruct`, which describes the arguments and the result.
 
-    It never filters: a query within a millisecond of a measured sample returns that sample, with an `sd` of 0.
-    To slow the rate without aliasing, fill at the native rate, low-pass, and only then resample.
-
-    Parameters
-    ----------
-    signals : (samples, regions)
-        Unfiltered series in any units, with NaN for what is missing.
-    times : (samples,) or (samples, regions)
-        Increasing seconds, shared or per region. A missing sample's per-region time is ignored.
-    query_times : (queries,)
-        Seconds, in any order.
-    coordinates : (regions, 3), optional
-        Region centres in MNI millimetres, with NaN where unknown.
-    model : BrainODE, optional
-        From `load_model`. By default the bundled weights, on a GPU if there is one.
-
-    Returns
-    -------
-    Reconstruction
-        `mean` and `sd`, both (queries, regions). A region with no data is NaN in both. A constant one is filled
-        with its value, and an `sd` of NaN.
-
-    Raises
-    ------
-    InputError
-        If the shapes disagree, a value is infinite, or the times do not increase.
-
-    Examples
-    --------
-    >>> import numpy as np
-    >>> from bids_brainode import reconstruct
-    >>> times = 2.0 * np.arange(100)
-    >>> signals = np.sin(0.2 * times[:, None] + np.arange(50))
-    >>> signals[40:42] = np.nan
-    >>> result = reconstruct(signals, times, times)
-    >>> result.mean.shape
-    (100, 50)
-    >>> np.flatnonzero(result.sd[:, 0]).tolist()
-    [40, 41]
+    A query within a millisecond of a measured sample returns that sample, with an `sd` of 0.
     """
     signals = _check_signals(signals)
     times, query_times = _check_times(times, signals), _check_query_times(query_times)

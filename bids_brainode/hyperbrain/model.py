@@ -12,11 +12,11 @@ from bids_brainode.hyperbrain.design import Design
 from bids_brainode.hyperbrain.features import CONTROL_FEATURES, MET_FEATURES, REGION_FEATURES
 from bids_brainode.hyperbrain.hypergraph import MEMBER_FEATURES
 from bids_brainode.hyperbrain.walks import AnonymousWalks
+from bids_brainode.learning.devices import CPU
 from bids_brainode.learning.weights import load_weights, save_weights
 from bids_brainode.settings import BUNDLED
 
 TIME_WIDTH = 4
-CPU = torch.device("cpu")
 
 
 def perceptron(inputs: int, hidden: int, outputs: int) -> nn.Sequential:

@@ -64,6 +64,11 @@ def open_dataset(input_dir: Path) -> Dataset:
             f"{input_dir} has no sub-* folders. Give fMRIPrep's output folder, a BIDS dataset with "
             "derivatives/fmriprep in it, or a derivative with region time series."
         )
+    return dataset_at(root)
+
+
+def dataset_at(root: Path) -> Dataset:
+    """Unlike `open_dataset`, this takes a folder that is empty or gone."""
     description = root / "dataset_description.json"
     return Dataset(root, read_json(description) if description.exists() else {})
 

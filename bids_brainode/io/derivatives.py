@@ -33,7 +33,7 @@ from bids_brainode.io.tables import (
     write_table,
 )
 from bids_brainode.io.timing import Timing, read_timing
-from bids_brainode.signal.resampling import measured_share
+from bids_brainode.signal.resampling import censoring_at
 from bids_brainode.timeseries import Quality, TimeSeries, region_table, regions_of, share_present
 
 # A pixel is a region's z-score in one volume. Grey level 128 is 0, and level 0 is n/a.
@@ -135,12 +135,8 @@ def read_run(output: Path, record: Record, kind: str = "reconstructed") -> TimeS
     series = read_timeseries(output / record.file(kind), read_regions(output, record))
     if record.format_version == 1 and kind == "reconstructed":
         # Only its denoised series shows what was censored.
-        denoised = read_run(output, record, "denoised")
-        measured, kept = (
-            measured_share(share, denoised.times, denoised.tr, series.times)
-            for share in (denoised.measured, 1.0 - denoised.censored)
-        )
-        series = replace(series, measured=measured, filled=kept < 0.5)
+        measured, filled = censoring_at(read_run(output, record, "denoised"), series.times)
+        series = replace(series, measured=measured, filled=filled)
     return replace(series, quality=record.quality)
 
 

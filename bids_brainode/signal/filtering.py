@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 from bids_brainode.arrays import Floats
 from bids_brainode.errors import InputError
 from bids_brainode.settings import Cleaning
-from bids_brainode.signal.resampling import interpolate, measured_share, target_grid
+from bids_brainode.signal.resampling import censoring_at, interpolate, target_grid
 from bids_brainode.timeseries import PLAUSIBLE_TR, TimeSeries, as_series
 
 FEWEST_SAMPLES = 4
@@ -72,11 +72,9 @@ def filter_series(
     )
     if not target_tr:
         return result
-    measured, kept = (
-        measured_share(share, series.times, series.tr, times) for share in (series.measured, 1.0 - series.censored)
-    )
+    measured, filled = censoring_at(series, times)
     values = resample(values, series.times, times)
-    return replace(result, values=values, times=times, tr=step, measured=measured, filled=kept < 0.5)
+    return replace(result, values=values, times=times, tr=step, measured=measured, filled=filled)
 
 
 def pass_band(series: TimeSeries, high_pass: float, low_pass: float) -> tuple[float, float]:

@@ -5,7 +5,8 @@ from typing import Literal
 import numpy as np
 import scipy  # Its parts load when first used, which spares the parent process most of a second.
 
-from bids_brainode.arrays import Floats
+from bids_brainode.arrays import Floats, Mask
+from bids_brainode.timeseries import TimeSeries
 
 # In samples. Absorbs the rounding of times such as 3 * 0.72.
 SLACK = 1e-6
@@ -37,6 +38,14 @@ def measured_share(share: Floats, acquired: Floats, tr: float, times: Floats) ->
     step = times[1] - times[0]
     bounds = np.append(times - step / 2, times[-1] + step / 2).clip(edges[0, 0], edges[-1, 1])
     return (np.diff(np.interp(bounds, edges.ravel(), running.ravel())) / np.diff(bounds)).round(6)
+
+
+def censoring_at(series: TimeSeries, times: Floats) -> tuple[Floats, Mask]:
+    """A series' `measured` and `filled`, for the samples of another regular grid."""
+    measured, kept = (
+        measured_share(share, series.times, series.tr, times) for share in (series.measured, 1.0 - series.censored)
+    )
+    return measured, kept < 0.5
 
 
 def interpolate(signals: Floats, times: Floats, query_times: Floats, method: Method) -> Floats:

@@ -12,9 +12,9 @@ import pandas as pd
 from bids_brainode.errors import InputError
 from bids_brainode.hyperbrain.model import load_model
 from bids_brainode.io import methods
-from bids_brainode.io.dataset import Dataset, derivative_root
+from bids_brainode.io.dataset import Dataset, dataset_at, derivative_root
 from bids_brainode.io.derivatives import common_regions, read_runs
-from bids_brainode.io.files import checksum, read_json
+from bids_brainode.io.files import checksum
 from bids_brainode.io.folder import check_destination, work_folder
 from bids_brainode.io.names import own_uri
 from bids_brainode.io.participants import find_participants_file
@@ -99,9 +99,7 @@ def run_group_level(settings: Settings, job: Job) -> int:
     everything = read_records(output)
     selected = select_analyses(settings, everything)
     check_labels(settings, everything)
-    root = derivative_root(settings.input_dir)
-    description = root / "dataset_description.json"
-    dataset = Dataset(root, read_json(description) if description.exists() else {})
+    dataset = dataset_at(derivative_root(settings.input_dir))
     if not settings.same_study:
         check_same_study(output, dataset)
     inputs = review_input(dataset, everything)

@@ -17,6 +17,7 @@ from bids_brainode.io.files import checksum
 from bids_brainode.io.names import Entities, entities_of, scan_of
 from bids_brainode.io.records import Record, read_records, signature, write_record
 from bids_brainode.io.runs import select_files
+from bids_brainode.io.vocabulary import listed
 from bids_brainode.messages import logger
 from bids_brainode.settings import Settings
 
@@ -147,8 +148,8 @@ def name_people(records: Sequence[Record]) -> str:
     return some_of(sorted({f"sub-{record.label}" for record in records}))
 
 
-def some_of(names: Sequence[str], most: int = 30) -> str:
-    return ", ".join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")
+def some_of(names: Sequence[str]) -> str:
+    return listed(names, 30)
 
 
 def _data_by_person(dataset: Dataset) -> Iterator[list[Path]]:

@@ -152,12 +152,13 @@ def _seconds_in_other_runs(task: RunTask) -> float:
         for record in read_records(task.settings.output_dir, task.label, skip_damaged=True)
         if record.status == "usable" and record.shares_visit(task.run.entities)
     }
-    for run in task.visit:
+    own = scan_of(task.run.entities)
+    for run in (run for run in task.visit if scan_of(run.entities) != own):
         # A run that cannot be read fails by itself.
         with suppress(InputError):
             design, *_ = _read_design(replace(task, run=run, atlases={}))
             seconds[scan_of(run.entities)] = 0 if _run_exclusion(task, design) else design.quality.seconds_kept
-    return sum(kept for scan, kept in seconds.items() if scan != scan_of(task.run.entities))
+    return sum(kept for scan, kept in seconds.items() if scan != own)
 
 
 def _write_volumes(
