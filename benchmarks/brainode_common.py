@@ -7,8 +7,8 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import torch
-from cohort import Cohort
 
+from benchmarks.cohort import Cohort
 from bids_brainode.arrays import Floats, Mask
 from bids_brainode.brainode.layers import Config
 from bids_brainode.brainode.model import BrainODE

@@ -1,16 +1,16 @@
 """The question of BrainODE's Table 1: does classification recover after lost volumes and mismatched sampling?
 
-python benchmarks/brainode_table1.py COHORT ATLAS
+python -m benchmarks.papers.brainode_table1 COHORT ATLAS
 """
 
 from collections import defaultdict
 
 import numpy as np
-from brainode_common import cohort_parser, complete_people, edges, polynomial, print_over_seeds
-from cohort import load_cohort
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import accuracy_score, roc_auc_score
 
+from benchmarks.brainode_common import cohort_parser, complete_people, edges, polynomial, print_over_seeds
+from benchmarks.cohort import load_cohort
 from bids_brainode.arrays import Floats
 from bids_brainode.brainode.inference import reconstruct
 from bids_brainode.signal.resampling import interpolate

@@ -1,6 +1,6 @@
 """CPU time and extra memory of scoring one run alone and against controls, on one thread (Linux only).
 
-python benchmarks/scoring_speed.py COHORT
+python -m benchmarks.speed.scoring COHORT
 """
 
 import argparse
@@ -11,10 +11,10 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import torch
-from cohort import load_cohort
 from scipy.spatial.distance import cdist
 from threadpoolctl import threadpool_limits
 
+from benchmarks.cohort import load_cohort
 from bids_brainode import NormativeModel
 from bids_brainode.hyperbrain.detection import score_run
 from bids_brainode.hyperbrain.model import load_model

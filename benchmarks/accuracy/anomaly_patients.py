@@ -1,6 +1,6 @@
 """Real patients and altered states: how well a person's z tells them from the controls, beside a simple rival.
 
-python benchmarks/anomaly_patients.py COHORT... [--already-filtered NAME...] [--ablations]
+python -m benchmarks.accuracy.anomaly_patients COHORT... [--already-filtered NAME...] [--ablations]
 
 The rival correlates each region's row of Fisher z with the other controls' mean row, and averages over the regions.
 Where the same people are controls and cases, each third of them is scored against the other two thirds.
@@ -12,9 +12,9 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from anomaly_common import ablations, as_person, auc, show
-from cohort import load_cohort
 
+from benchmarks.accuracy.anomaly_common import ablations, as_person, auc, show
+from benchmarks.cohort import load_cohort
 from bids_brainode.arrays import Floats
 from bids_brainode.hyperbrain.controls import find_departures
 from bids_brainode.hyperbrain.model import HyperBrain

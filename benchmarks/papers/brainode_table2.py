@@ -1,6 +1,6 @@
 """BrainODE's Table 2: 3- and 5-step interpolation and extrapolation, with the three ablations.
 
-python benchmarks/brainode_table2.py COHORT ATLAS
+python -m benchmarks.papers.brainode_table2 COHORT ATLAS
 """
 
 from dataclasses import replace
@@ -9,7 +9,9 @@ from itertools import product
 
 import numpy as np
 import torch
-from brainode_common import (
+from torch import Tensor, nn
+
+from benchmarks.brainode_common import (
     Fill,
     Window,
     cohort_parser,
@@ -19,9 +21,7 @@ from brainode_common import (
     standardised,
     train_on_windows,
 )
-from cohort import load_cohort
-from torch import Tensor, nn
-
+from benchmarks.cohort import load_cohort
 from bids_brainode.arrays import Floats
 from bids_brainode.brainode.inference import reconstruct
 from bids_brainode.brainode.layers import PRESETS

@@ -1,7 +1,7 @@
 """Time the edge test beside nilearn's `permuted_ols`, or measure its peak memory, on random connectomes.
 
-python benchmarks/group_speed.py [--people 500] [--regions 300] [--permutations 5000] [--nprocs 1] [--covariates]
-python benchmarks/group_speed.py --people 5000 --memory
+python -m benchmarks.speed.group [--people 500] [--regions 300] [--permutations 5000] [--nprocs 1] [--covariates]
+python -m benchmarks.speed.group --people 5000 --memory
 
 nilearn's time grows in step with its permutations, so --nilearn-permutations can time fewer and scale them up.
 """

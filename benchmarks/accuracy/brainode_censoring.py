@@ -1,16 +1,16 @@
 """What filling does to a connectome as more of a run is censored, in the test split.
 
-python benchmarks/brainode_censoring.py COHORT ATLAS
+python -m benchmarks.accuracy.brainode_censoring COHORT ATLAS
 """
 
 from itertools import product
 
 import numpy as np
 import pandas as pd
-from brainode_common import bursts, cohort_parser, complete_people, edges
-from cohort import load_cohort
 from scipy.signal import unit_impulse
 
+from benchmarks.brainode_common import bursts, cohort_parser, complete_people, edges
+from benchmarks.cohort import load_cohort
 from bids_brainode.arrays import Floats, Mask
 from bids_brainode.brainode.inference import reconstruct
 from bids_brainode.connectivity.estimators import pearson

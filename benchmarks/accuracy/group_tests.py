@@ -1,10 +1,10 @@
 """Group tests and prediction on real people.
 
-python benchmarks/group_tests.py false-findings COHORT [--studies 100] [--permutations 499]
-python benchmarks/group_tests.py planted COHORT
-python benchmarks/group_tests.py findings COHORT [--kind pearson]
-python benchmarks/group_tests.py paired COHORT        (its table needs `person` and `session`)
-python benchmarks/group_tests.py prediction COHORT
+python -m benchmarks.accuracy.group_tests false-findings COHORT [--studies 100] [--permutations 499]
+python -m benchmarks.accuracy.group_tests planted COHORT
+python -m benchmarks.accuracy.group_tests findings COHORT [--kind pearson]
+python -m benchmarks.accuracy.group_tests paired COHORT        (its table needs `person` and `session`)
+python -m benchmarks.accuracy.group_tests prediction COHORT
 
 Regions take their networks from the cohort's regions.tsv, or else from clustering the mean connectome.
 """
@@ -16,12 +16,12 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from cohort import load_cohort
 from nilearn.connectome import ConnectivityMeasure
 from scipy.cluster.hierarchy import fcluster, linkage
 from sklearn.linear_model import LinearRegression, LogisticRegression
 from sklearn.metrics import roc_auc_score
 
+from benchmarks.cohort import load_cohort
 from bids_brainode import group_test
 from bids_brainode.signal.filtering import band_pass
 from bids_brainode.stats.design import Factor, tidy

@@ -1,6 +1,6 @@
 """BrainODE's Figure 3: reading sinusoids, sampled once a second, at other offsets and rates.
 
-python benchmarks/brainode_figure3.py
+python -m benchmarks.papers.brainode_figure3
 """
 
 import argparse
@@ -8,8 +8,8 @@ from functools import partial
 
 import numpy as np
 import torch
-from brainode_common import Window, polynomial, print_over_seeds, train_on_windows
 
+from benchmarks.brainode_common import Window, polynomial, print_over_seeds, train_on_windows
 from bids_brainode.arrays import Floats
 from bids_brainode.brainode.inference import reconstruct
 from bids_brainode.brainode.layers import PRESETS

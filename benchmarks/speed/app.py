@@ -1,6 +1,6 @@
 """Time and memory of the participant level, beside inflating the file and beside nilearn. Linux only.
 
-python benchmarks/app_speed.py SCRATCH ATLAS [--cases image long series finding]
+python -m benchmarks.speed.app SCRATCH ATLAS [--cases image long series finding]
 
 ATLAS is a label image such as Schaefer400. The `long` case writes 10 GB under SCRATCH; inputs are kept for next time.
 """

@@ -1,6 +1,6 @@
 """Anomalies planted in real controls: what is found, with the network off, with the walks off, and with no controls.
 
-python benchmarks/anomaly_planted.py COHORT --atlas IMAGE
+python -m benchmarks.accuracy.anomaly_planted COHORT --atlas IMAGE
 
 This simulator shares no code with the one that the network was trained on. The baseline predicts each region from the
 rest as in the controls, and z-scores the covariance of what is left.
@@ -9,9 +9,9 @@ rest as in the controls, and z-scores the covariance of what is left.
 from dataclasses import replace
 
 import numpy as np
-from anomaly_common import ablations, as_person, auc, cohort_parser, show, with_interval
-from cohort import load_cohort
 
+from benchmarks.accuracy.anomaly_common import ablations, as_person, auc, cohort_parser, show, with_interval
+from benchmarks.cohort import load_cohort
 from bids_brainode.arrays import Floats, Mask
 from bids_brainode.hyperbrain.detection import score_run
 from bids_brainode.normative.scoring import fit_reference, score_person

@@ -1,6 +1,6 @@
 """Core-seconds and extra memory of `reconstruct` and the self-check, after imports, on simulated runs.
 
-python benchmarks/reconstruction_speed.py
+python -m benchmarks.speed.reconstruction
 """
 
 import resource

@@ -1,14 +1,14 @@
 """HyperBrain's Table 1: telling swapped hyperedges from real ones, in the test split's controls.
 
-python benchmarks/hyperbrain_table1.py COHORT WORK [--already-filtered]
+python -m benchmarks.papers.hyperbrain_table1 COHORT WORK [--already-filtered]
 """
 
 import numpy as np
 import pandas as pd
-from cohort import load_cohort
-from hyperbrain_common import experiment_parser, paper_hypergraph, paper_model
 from sklearn.metrics import roc_auc_score
 
+from benchmarks.cohort import load_cohort
+from benchmarks.papers.hyperbrain_common import experiment_parser, paper_hypergraph, paper_model
 from bids_brainode.arrays import Floats, Integers
 from bids_brainode.hyperbrain.anomalies import verified_negatives
 from bids_brainode.hyperbrain.detection import score_hyperedges

@@ -12,9 +12,9 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from cohort import load_cohort
 from scipy.ndimage import gaussian_filter1d
 
+from benchmarks.cohort import load_cohort
 from bids_brainode import connectome
 from bids_brainode.arrays import Floats
 from bids_brainode.signal.filtering import band_pass

@@ -5,8 +5,8 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from cohort import Cohort
 
+from benchmarks.cohort import Cohort
 from bids_brainode.hyperbrain.design import PRESETS
 from bids_brainode.hyperbrain.features import against_controls
 from bids_brainode.hyperbrain.hypergraph import Hypergraph, build_hypergraph, search_windows

@@ -1,6 +1,6 @@
 """What a part of the default design adds: train without it, and compare with the bundled weights on the test split.
 
-python benchmarks/brainode_ablation.py COHORT ATLAS WORK [--also COHORT] [--without PART]
+python -m benchmarks.accuracy.brainode_ablation COHORT ATLAS WORK [--also COHORT] [--without PART]
 """
 
 from dataclasses import replace
@@ -9,9 +9,9 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import torch
-from brainode_common import CPU, bursts, cohort_parser, complete_people
-from cohort import Cohort, load_cohort
 
+from benchmarks.brainode_common import CPU, bursts, cohort_parser, complete_people
+from benchmarks.cohort import Cohort, load_cohort
 from bids_brainode.arrays import Floats, Mask
 from bids_brainode.brainode.inference import reconstruct
 from bids_brainode.brainode.layers import Config

@@ -1,6 +1,6 @@
 """False alarms in small studies drawn from real controls: the per cent under 0.05, which should be 5.
 
-python benchmarks/anomaly_calibration.py COHORT --atlas IMAGE
+python -m benchmarks.accuracy.anomaly_calibration COHORT --atlas IMAGE
 
 Each study has controls from one site, or from any, and scores others who are not in it. Intervals are over the
 studies, which share people.
@@ -9,9 +9,9 @@ studies, which share people.
 from dataclasses import replace
 
 import numpy as np
-from anomaly_common import as_person, cohort_parser, show, with_interval
-from cohort import load_cohort
 
+from benchmarks.accuracy.anomaly_common import as_person, cohort_parser, show, with_interval
+from benchmarks.cohort import load_cohort
 from bids_brainode.hyperbrain.model import load_model
 from bids_brainode.normative.scoring import PersonScores, fit_reference, score_person
 from bids_brainode.timeseries import TimeSeries

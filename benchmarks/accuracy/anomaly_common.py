@@ -8,8 +8,8 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import torch
-from cohort import Cohort
 
+from benchmarks.cohort import Cohort
 from bids_brainode.arrays import Floats
 from bids_brainode.hyperbrain.model import HyperBrain, load_model
 from bids_brainode.normative.covariates import Person

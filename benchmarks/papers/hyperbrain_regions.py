@@ -1,17 +1,17 @@
 """HyperBrain's Section 3.3: regions that recur in patients' anomalous hyperedges, and the same in controls.
 
-python benchmarks/hyperbrain_regions.py COHORT WORK --atlas IMAGE [--already-filtered]
+python -m benchmarks.papers.hyperbrain_regions COHORT WORK --atlas IMAGE [--already-filtered]
 """
 
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from cohort import load_cohort
-from hyperbrain_common import experiment_parser, paper_hypergraph, paper_model
 from scipy.stats import binom
 from sklearn.metrics import roc_auc_score
 
+from benchmarks.cohort import load_cohort
+from benchmarks.papers.hyperbrain_common import experiment_parser, paper_hypergraph, paper_model
 from bids_brainode.arrays import Floats, Integers, Mask
 from bids_brainode.hyperbrain.detection import score_hyperedges
 from bids_brainode.hyperbrain.hypergraph import NOBODY
