@@ -9,6 +9,7 @@ from scipy.special import ndtr, ndtri, ndtri_exp
 from bids_brainode.arrays import Floats
 from bids_brainode.hyperbrain.detection import DIRECTIONS, Findings, Hyperedge
 from bids_brainode.normative.covariates import Placement
+from bids_brainode.normative.privacy import FEWEST_IN_SUM
 from bids_brainode.normative.regression import Regression, add_site, fit_regression
 
 # A regression, or the controls' sorted values, for each measure by its name.
@@ -134,7 +135,10 @@ def _fit_each(
 ) -> Calibration:
     def fit_all(found: Sequence[Mapping[str, Floats]]) -> dict[str, Regression]:
         blanks = {name: np.nan * values for each in found for name, values in each.items()}
-        fits = {name: fit(name, np.array([each.get(name, blank) for each in found])) for name, blank in blanks.items()}
+        tables = {name: np.array([each.get(name, blank) for each in found]) for name, blank in blanks.items()}
+        for values in tables.values():
+            values[:, np.isfinite(values).sum(0) < FEWEST_IN_SUM] = np.nan
+        fits = {name: fit(name, values) for name, values in tables.items() if np.isfinite(values).any()}
         return {name: regression for name, regression in fits.items() if regression}
 
     fits = fit_all([measures(control) for control in controls])

@@ -24,7 +24,7 @@ from bids_brainode.normative.covariates import SITE, Coding, Scale
 from bids_brainode.normative.regression import Regression
 from bids_brainode.timeseries import REGION_COLUMNS, region_table
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 DESCRIPTION, ARRAYS = "reference.json", "reference.safetensors"
 # A run's checksum is this many sums, each with an SD of about 1. Unlike a hash, it survives rounding.
 CHECKSUMS, CHECKSUM_TOLERANCE, MODULUS = 8, 0.01, 65521
@@ -142,7 +142,10 @@ def load_reference(folder: Path) -> Reference:
         content = (folder / ARRAYS).read_bytes()
         if hashlib.sha256(content).hexdigest() != stored["arrays_sha256"]:
             raise InputError(f"{folder / ARRAYS} is damaged, or is not the one that {DESCRIPTION} describes.")
-        return _restore(*(_migrate if version == 1 else lambda *same: same)(stored, load(content)))
+        arrays = load(content)
+        for migrate in (_from_format_1, _from_format_2)[version - 1 :]:
+            stored, arrays = migrate(stored, arrays)
+        return _restore(stored, arrays)
     except (OSError, KeyError, TypeError, UnicodeDecodeError, json.JSONDecodeError) as error:
         raise InputError(
             f"{folder} is not a reference ({error!r}). Give the folder in which a group level wrote {DESCRIPTION}."
@@ -213,7 +216,13 @@ def _restore(stored: dict[str, Any], arrays: Mapping[str, Floats]) -> Reference:
     )
 
 
-def _migrate(stored: dict[str, Any], old: dict[str, Floats]) -> tuple[dict[str, Any], dict[str, Floats]]:
+def _from_format_2(stored: dict[str, Any], old: dict[str, Floats]) -> tuple[dict[str, Any], dict[str, Floats]]:
+    """It fitted every effect."""
+    fits = [name.removesuffix(".uncertainty") for name in old if name.endswith(".uncertainty")]
+    return stored, old | {f"{fit}.unfitted": 0 * old[f"{fit}.uncertainty"] for fit in fits}
+
+
+def _from_format_1(stored: dict[str, Any], old: dict[str, Floats]) -> tuple[dict[str, Any], dict[str, Floats]]:
     """Rewrite format 1 as format 2. What it did not measure gets zero weight, so its scores stay as they were."""
     arrays = {name: array for name, array in old.items() if ".detector." not in name}
     arrays |= _flatten("members", NO_MEMBERS)

@@ -1,7 +1,8 @@
 """Bayesian regression of scores' mean and spread on the covariates and the amount of data.
 
 Every effect is shrunk, and what stays unknown about it widens the predicted spread. That is how a site with
-few controls, or an amount of data that no control had, gets a wider null.
+few controls, or an amount of data that no control had, gets a wider null. An effect that would give a control away
+is not fitted at all, and so stays wholly unknown.
 """
 
 from collections.abc import Sequence
@@ -12,6 +13,7 @@ from scipy.linalg import block_diag
 
 from bids_brainode.arrays import Floats
 from bids_brainode.normative.covariates import INTERCEPT, LIKE_SITE, SITE, Placement
+from bids_brainode.normative.privacy import DECIMALS, safe_part, safe_values
 
 # First guesses at the variance of an effect, as a share of the residual variance, worth this many observed effects.
 SITE_VARIANCE, OTHER_VARIANCE, GUESS_WEIGHT = 0.1, 0.03, 3.0
@@ -30,8 +32,9 @@ class Regression:
     Attributes
     ----------
     weights : (columns, outputs)
-    uncertainty : (columns, columns)
-        The posterior covariance of each output's weights, as a share of its variance.
+    uncertainty, unfitted : (columns, columns)
+        The posterior covariance of each output's weights, and the prior one of the effects that were not fitted, as
+        shares of its variance.
     variance : (outputs,)
     spread_weights, spread_uncertainty : (columns,), (columns, columns)
         Effects on the log variance, and their posterior covariance.
@@ -42,6 +45,7 @@ class Regression:
 
     weights: Floats
     uncertainty: Floats
+    unfitted: Floats
     variance: Floats
     spread_weights: Floats
     spread_uncertainty: Floats
@@ -70,7 +74,8 @@ class Regression:
             ratio = np.nanmean(squares)
             own = share * (ratio - 1) / (1 - share) + np.nan_to_num(squares - ratio) / (self.people + POOLED_CONTROLS)
             variance = variance * (1 - own).clip(min=0.4)
-        return mean, np.sqrt(variance * (1 + leverage + bool(person.unknown) * self.new_site_variance))
+        unknown = row @ self.unfitted @ row + bool(person.unknown) * self.new_site_variance
+        return mean, np.sqrt(variance * (1 + leverage + unknown))
 
     def standardise(self, person: Placement, values: Floats, *, ranked: bool = False) -> Floats:
         mean, sd = self.predict(person, values, ranked=ranked)
@@ -80,20 +85,27 @@ class Regression:
 def fit_regression(rows: Floats, terms: Sequence[str], values: Floats, least_new_site: float = 0.0) -> Regression:
     """Fit (people, outputs) `values`, which may have NaN, on (people, columns) `rows`, whose first column is 1."""
     seen = ~np.isnan(values)
-    rows, values, seen = rows[seen.any(1)], values[seen.any(1)], seen[seen.any(1)]
+    rows, values, seen = rows[seen.any(1)].round(DECIMALS), values[seen.any(1)], seen[seen.any(1)]
     centres = np.nansum(values, 0) / seen.sum(0).clip(min=1)
     filled = np.where(seen, values - centres, 0)
-    weights, uncertainty, site_variance = _fit_means(rows, np.array(terms), filled)
-    leverage = ((rows @ uncertainty) * rows).sum(1, keepdims=True)
+    safe = safe_part(rows, terms)
+    shown = rows @ safe
+    weights, covariance, site_variance = _fit_means(shown, np.array(terms), safe_values(shown, terms, filled, seen))
+    # The intercept takes up what the rest does to the average control.
+    rest = np.eye(len(safe)) - safe
+    rest[0] = -rows.mean(0) @ rest
+    uncertainty, unfitted = safe @ covariance @ safe, rest @ covariance @ rest.T
+    leverage = ((rows @ (uncertainty - unfitted)) * rows).sum(1, keepdims=True)
     squares = seen * (filled - rows @ weights) ** 2 / (1 - leverage)
     pooled = (squares.sum() + UNIT_CONTROLS) / (seen.sum() + UNIT_CONTROLS)
     variance = (squares.sum(0) + POOLED_CONTROLS * pooled) / (seen.sum(0) + POOLED_CONTROLS)
     ratios = (squares / variance).sum(1) / seen.sum(1)
     information = 1 / max(float(ratios.var()), 2 / values.shape[1])
     weights[0] += centres
-    spread = _fit_log_variance(rows, ratios, information)
+    spread_weights, covariance = _fit_log_variance(shown, ratios, information)
+    spread = spread_weights, safe @ covariance @ safe
     scalars = site_variance, max(site_variance, least_new_site), information, float(len(rows))
-    return Regression(weights, uncertainty, variance, *spread, *map(np.array, scalars))
+    return Regression(weights, uncertainty, unfitted, variance, *spread, *map(np.array, scalars))
 
 
 def _fit_means(rows: Floats, terms: np.ndarray, values: Floats) -> tuple[Floats, Floats, float]:
@@ -141,6 +153,7 @@ def add_site(regression: Regression, rows: Floats, values: Floats) -> Regression
         regression,
         weights=np.vstack([regression.weights, effects * np.sqrt(regression.variance)]),
         uncertainty=block_diag(regression.uncertainty, doubt),
+        unfitted=block_diag(regression.unfitted, 0),
         spread_weights=np.append(
             regression.spread_weights, np.log((ratios.sum() + prior_people) / (count + prior_people))
         ),
