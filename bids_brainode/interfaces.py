@@ -341,7 +341,8 @@ class Score(_Step):
             whole, notes = derivatives.person_scores(scores.z, scores.p), scores.notes
         else:
             found, _ = _with_model("hyperbrain", inputs, lambda model: score_run(series, model))
-            members = [tuple(np.take(series.names, group)) for group in found.members]
+            names = series.names
+            members = [tuple(names[column] for column in group) for group in found.members]
             columns = {"onset": found.onsets, "duration": found.durations, "regions": members, "score": found.scores}
             hyperedges = pd.DataFrame(columns).assign(direction=np.nan)
             regions = pd.DataFrame({"region": series.names, "score": found.regions})
