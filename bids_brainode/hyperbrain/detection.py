@@ -100,12 +100,15 @@ def score_run(run: TimeSeries, model: HyperBrain) -> RunScores:
         return RunScores(np.empty(0), np.empty(0), (), np.empty(0), np.full(len(run.regions), np.nan))
     scores = np.concatenate(per_graph)
     reported = np.argsort(-scores, kind="stable")[:MAX_REPORTED]
-    windows = [graph.windows[number] for graph in graphs for number in graph.hyperedges.windows]
-    members, columns = np.concatenate([graph.hyperedges.members for graph in graphs]), np.flatnonzero(recording.covered)
+    spans = [[(recording.onsets[w.start], recording.durations[w].sum()) for w in graph.windows] for graph in graphs]
+    timed = [np.array(own)[graph.hyperedges.windows] for own, graph in zip(spans, graphs, strict=True)]
+    onsets, durations = np.concatenate(timed)[reported].T
+    members = np.concatenate([graph.hyperedges.members for graph in graphs])
+    columns = np.flatnonzero(recording.covered).tolist()
     return RunScores(
-        onsets=np.array([recording.onsets[windows[row].start] for row in reported]),
-        durations=np.array([recording.durations[windows[row]].sum() for row in reported]),
-        members=tuple(tuple(columns[row[row != NOBODY]].tolist()) for row in members[reported]),
+        onsets=onsets,
+        durations=durations,
+        members=tuple(tuple(columns[each] for each in row if each != NOBODY) for row in members[reported].tolist()),
         scores=scores[reported],
         regions=recording.on_atlas(region_scores(graphs, per_graph)),
     )
@@ -155,7 +158,7 @@ def _score_hypergraphs(
     return graphs, [score_hyperedges(graph, graph.hyperedges, model, rng) for graph in graphs]
 
 
-@torch.no_grad()
+@torch.inference_mode()
 def score_hyperedges(graph: Hypergraph, scored: Hyperedges, model: HyperBrain, rng: np.random.Generator) -> Floats:
     """Score groups of regions, (scored,), by walks over `graph`."""
     sampler = WalkSampler(graph, model.design.time_bias)

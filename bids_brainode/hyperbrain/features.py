@@ -25,7 +25,7 @@ from bids_brainode.hyperbrain.controls import (
     unit_size,
 )
 from bids_brainode.hyperbrain.design import Windowing
-from bids_brainode.hyperbrain.hypergraph import Hypergraph, data_sizes, mean_with_fellows
+from bids_brainode.hyperbrain.hypergraph import Fellows, Hypergraph, data_sizes
 from bids_brainode.hyperbrain.recording import WHOLE_RECORDING, Recording, find_windows
 
 PARTNERS = np.array([1, 2, 3, 5, 9, 19])
@@ -240,19 +240,21 @@ def against_controls(graph: Hypergraph, evidence: Evidence | None) -> Hypergraph
     """Append CONTROL_FEATURES to each member's features, and give each region MET_FEATURES. Without controls, zeros."""
     hyperedges = graph.hyperedges
     members = hyperedges.members
-    added, met = np.zeros((*members.shape, len(CONTROL_FEATURES))), np.zeros((graph.regions, len(MET_FEATURES)))
+    own, met = hyperedges.features.shape[-1], np.zeros((graph.regions, len(MET_FEATURES)))
+    features = np.zeros((*members.shape, own + len(CONTROL_FEATURES)), np.float32)
+    features[..., :own] = hyperedges.features
     if evidence is not None:
-        met, (partial, plain) = squash(evidence.verdicts) / 2, evidence.usual
+        met, (partial, plain), fellows = squash(evidence.verdicts) / 2, evidence.usual, Fellows(members)
         during = [
-            mean_with_fellows(evidence.edges(window), members[hyperedges.windows == number])
+            Fellows(members[hyperedges.windows == number]).of(evidence.edges(window))
             for number, window in enumerate(graph.windows)
         ]
-        ties = [
-            mean_with_fellows(each, members) for each in (evidence.edges(slice(None)), unit_size(partial) / 2, plain)
-        ]
-        ties = [np.ones(members.shape), *(squash(each / 2) for each in (np.concatenate(during), *ties))]
-        added = np.dstack([*ties, met[members], squash(evidence.residuals)[members] / 2])
-    features = np.dstack([hyperedges.features, added]).astype(np.float32)
+        ties = (
+            np.concatenate(during),
+            *map(fellows.of, (evidence.edges(evidence.windows[0]), unit_size(partial) / 2, plain)),
+        )
+        means = [np.ones(members.shape), *(squash(fellows.mean(each) / 2) for each in ties)]
+        features[..., own:] = np.dstack([*means, met[members], squash(evidence.residuals)[members] / 2])
     return replace(graph, hyperedges=replace(hyperedges, features=features), met=met.astype(np.float32))
 
 

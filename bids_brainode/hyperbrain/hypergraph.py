@@ -8,6 +8,8 @@ from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.linalg import cholesky
+from scipy.linalg.lapack import dtrtri
 from scipy.spatial.distance import cdist
 
 from bids_brainode.arrays import Floats, Integers, Mask
@@ -23,14 +25,15 @@ def mutual_graph(correlations: Floats, fewest: int, most: int) -> Mask:
 
     That tenth is kept between `fewest` and `most` regions.
     """
-    positive = (correlations > 0) & ~np.eye(len(correlations), dtype=bool)
-    quota = np.ceil(positive.sum(axis=1, keepdims=True) / 10).clip(fewest, most)
-    others = np.where(positive, correlations, 0)
-    best = _largest(others, min(int(quota.max()), len(others)))
-    ranks = (-np.take_along_axis(others, best, axis=1)).argsort(axis=1).argsort(axis=1)
-    chosen = np.zeros(others.shape, dtype=bool)
-    np.put_along_axis(chosen, best, ranks < quota, axis=1)
-    return chosen & chosen.T & positive
+    positive = correlations > 0
+    np.fill_diagonal(positive, False)
+    quota = np.ceil(np.count_nonzero(positive, axis=1) / 10).clip(fewest, most).clip(max=len(positive)).astype(int)
+    others = correlations.copy()
+    np.fill_diagonal(others, 0)
+    others.partition(-quota.max())
+    best = np.sort(others[:, -quota.max() :])
+    chosen = positive & (correlations >= best[np.arange(len(best)), -quota, None])
+    return chosen & chosen.T
 
 
 def grow_cliques(correlations: Floats, linked: Mask, max_size: int, max_seeds: int) -> Integers:
@@ -39,21 +42,28 @@ def grow_cliques(correlations: Floats, linked: Mask, max_size: int, max_seeds: i
     Listing every maximal clique takes exponential time. This gives at most one per link, and yet puts
     each link that lies in a triangle into some clique. Over `max_seeds` links, an even spread is grown.
     """
-    seeds = np.argwhere(np.triu(linked))
+    first, second = np.divmod(np.flatnonzero(linked), len(linked))
+    seeds = np.column_stack([first, second])[first < second]
     if len(seeds) > max_seeds:
         seeds = seeds[np.linspace(0, len(seeds) - 1, max_seeds).astype(int)]
     members = np.full((len(seeds), max_size), NOBODY)
     members[:, :2] = seeds
-    strength = np.where(linked, correlations, -np.inf)
-    candidates = _largest(strength, max(1, linked.sum(axis=1).max()))[seeds[:, 0]]
+    # Each region's neighbours, padded with itself, to which it has no link.
+    places = np.arange(len(first)) - first.searchsorted(first)
+    neighbours = np.arange(len(linked))[:, None].repeat(places.max(initial=0) + 1, axis=1)
+    neighbours[first, places] = second
+    strength = np.full(linked.shape, -np.inf)
+    strength[first, second] = correlations[first, second]
+    candidates = neighbours[seeds[:, 0]]
     pull = strength[seeds[:, :1], candidates] + strength[seeds[:, 1:], candidates]
     growing = np.arange(len(seeds))
     for size in range(2, max_size):
-        has_room = pull.max(axis=1) > -np.inf
-        growing, candidates, pull = growing[has_room], candidates[has_room], pull[has_room]
-        joining = np.take_along_axis(candidates, pull.argmax(axis=1, keepdims=True), axis=1)
-        members[growing, size] = joining[:, 0]
-        pull += strength[joining, candidates]
+        best = pull.argmax(axis=1)
+        if not len(rows := np.flatnonzero(pull[np.arange(len(best)), best] > -np.inf)):
+            break
+        growing, joining, candidates = growing[rows], candidates[rows, best[rows]], candidates[rows]
+        members[growing, size] = joining
+        pull = pull[rows] + strength[joining[:, None], candidates]
     members = members[members[:, MIN_SIZE - 1] != NOBODY]
     return in_order(members[np.unique(fingerprints(members), return_index=True)[1]])
 
@@ -73,28 +83,49 @@ def fingerprints(members: Integers) -> NDArray[np.uint64]:
     return (bits ^ (bits >> np.uint64(31))).sum(axis=-1)
 
 
-def _largest(values: Floats, count: int) -> Integers:
-    return np.argpartition(values, -count, axis=1)[:, -count:]
-
-
 def pearson(signals: Floats) -> Floats:
     """Correlations of (samples, regions). A region that is flat here correlates with nothing."""
-    # Subtracting a sample first leaves a flat region at exactly zero, which its rounded mean may not.
-    centred = signals.astype(np.float64) - signals[0]
-    centred -= centred.mean(axis=0)
-    norms = np.linalg.norm(centred, axis=0)
-    unit = centred / np.where(norms > 0, norms, 1)
+    unit = unit_columns(signals)
     return unit.T @ unit
 
 
-def partial_correlations(correlations: Floats, ridge: float) -> tuple[Floats, Floats]:
-    """What each pair shares once the other regions are regressed out, and each region's precision.
+def unit_columns(signals: Floats) -> Floats:
+    """Centre and scale (samples, regions), so that the columns' inner products are their correlations."""
+    # Subtracting a sample first leaves a flat region at exactly zero, which its rounded mean may not.
+    centred = signals.astype(np.float64) - signals[0]
+    centred -= centred.mean(axis=0)
+    norms = np.sqrt(np.einsum("tr,tr->r", centred, centred))
+    centred /= np.where(norms > 0, norms, 1)
+    return centred
+
+
+def partial_correlations(unit: Floats, ridge: float) -> tuple[Floats, Floats]:
+    """What each pair of `unit_columns` shares once the others are regressed out, and each region's precision.
 
     The diagonal is zero. The ridge is needed because a window has fewer independent samples than regions.
     """
-    precision = np.linalg.inv(correlations + ridge * np.eye(len(correlations)))
-    own = precision.diagonal()
-    return np.eye(len(own)) - precision / np.sqrt(np.outer(own, own)), own
+    if len(unit) < unit.shape[1]:
+        # By Woodbury's identity, the precision is (1 - root.T @ root) / ridge, and only the smaller side is inverted.
+        root, sign = whiten(unit @ unit.T, ridge, unit), 1
+        own = (1 - np.einsum("tr,tr->r", root, root)) / ridge
+        root /= np.sqrt(own * ridge)
+    else:
+        root, sign = whiten(unit.T @ unit, ridge), -1
+        own = np.einsum("tr,tr->r", root, root)
+        root /= np.sqrt(own)
+    partial = root.T @ root
+    partial *= sign
+    np.fill_diagonal(partial, 0)
+    return partial, own
+
+
+def whiten(covariance: Floats, ridge: float, values: Floats | None = None) -> Floats:
+    """The inverse of the Cholesky factor of `covariance` plus a ridge, times any `values`."""
+    factor = np.array(covariance.T, float, order="F")
+    np.fill_diagonal(factor, factor.diagonal() + ridge)
+    factor = cholesky(factor, lower=True, overwrite_a=True, check_finite=False)
+    inverse: Floats = dtrtri(factor, lower=True, overwrite_c=True)[0]
+    return inverse if values is None else inverse @ values
 
 
 def member_pairs(members: Integers) -> Mask:
@@ -103,10 +134,25 @@ def member_pairs(members: Integers) -> Mask:
     return present[:, :, None] & present[:, None, :] & ~np.eye(members.shape[1], dtype=bool)
 
 
-def mean_with_fellows(pairwise: Floats, members: Integers) -> Floats:
-    """Average (regions, regions) over each member's fellow members, giving (hyperedges, max_size)."""
-    pairs = member_pairs(members)
-    return (pairwise[members[:, :, None], members[:, None, :]] * pairs).sum(axis=2) / pairs.sum(axis=2).clip(min=1)
+class Fellows:
+    """Each ordered pair of members of the same hyperedge, as the regions `own` and `other`."""
+
+    def __init__(self, members: Integers) -> None:
+        sizes, self._shape = (members != NOBODY).sum(axis=1), members.shape
+        self._counts = (sizes[:, None] - 1).clip(min=1)
+        row = np.arange(len(members)).repeat(pairs := sizes * (sizes - 1))
+        slot, other = np.divmod(np.arange(len(row)) - (pairs.cumsum() - pairs)[row], sizes[row] - 1)
+        self._cells = row * members.shape[1] + slot
+        self.own, self.other = members.take(self._cells), members[row, other + (other >= slot)]
+
+    def mean(self, pairs: Floats) -> Floats:
+        """Average a value for each pair over each member's fellows, giving (hyperedges, max_size)."""
+        totals = np.bincount(self._cells, pairs, self._shape[0] * self._shape[1])
+        return totals.reshape(self._shape) / self._counts
+
+    def of(self, pairwise: Floats) -> Floats:
+        """The pairs' values in (regions, regions)."""
+        return pairwise[self.own, self.other]
 
 
 MEMBER_FEATURES = (
@@ -131,40 +177,47 @@ def closeness(coordinates: Floats) -> Floats:
     Such pairs share signal in every brain, so it says little that they do in this one.
     """
     folded = np.column_stack([np.abs(coordinates[:, 0]), coordinates[:, 1:]])
-    return 1 / (1 + (cdist(folded, folded) / NEAR_MILLIMETRES) ** 6)
+    squares: Floats = cdist(*[folded / NEAR_MILLIMETRES] * 2, "sqeuclidean")
+    return 1 / (1 + squares * squares * squares)
 
 
 def member_features(
-    members: Integers, correlations: Floats, partial: Floats, precision: Floats, close: Floats, seconds: float
+    members: Integers, unit: Floats, partial: Floats, precision: Floats, close: Floats, seconds: float
 ) -> Floats:
     """Describe the members of one window's hyperedges, as (hyperedges, max_size, MEMBER_FEATURES), each near zero.
 
-    `correlations`, `partial` and `close` are (regions, regions), `precision` is (regions,), and `seconds`
-    is how much of the window was measured.
+    `unit` has the window's `unit_columns`, `partial` and `close` are (regions, regions), `precision` is (regions,),
+    and `seconds` is how much of the window was measured.
     """
-    coupling, near = _standardise(partial), np.nan_to_num(close)
-    features = [
-        mean_with_fellows(coupling, members) - 3,
-        mean_with_fellows(coupling * near, members),
-        2 * mean_with_fellows(near, members),
+    fellows, correlations = Fellows(members), unit.T @ unit
+    coupling, near = _standardise(fellows.of(partial), partial), np.nan_to_num(fellows.of(close))
+    plain, strength = fellows.of(correlations), unit.mean(axis=1) @ unit
+    features = np.empty((*members.shape, len(MEMBER_FEATURES)), np.float32)
+    columns = [
+        fellows.mean(coupling) - 3,
+        fellows.mean(coupling * near),
+        2 * fellows.mean(near),
         np.isnan(close.diagonal())[members],
-        np.broadcast_to((members != NOBODY).sum(axis=1, keepdims=True) - 4, members.shape),
-        mean_with_fellows(_standardise(correlations), members) - 1,
-        3 * mean_with_fellows(correlations, members) - 1.5,
-        _standardise(precision)[members],
-        _standardise(correlations.mean(axis=1))[members],
-        *(np.full(members.shape, size) for size in data_sizes(seconds, len(precision))),
+        (members != NOBODY).sum(axis=1, keepdims=True) - 4,
+        fellows.mean(_standardise(plain, correlations)) - 1,
+        3 * fellows.mean(plain) - 1.5,
+        _standardise(precision[members], precision),
+        _standardise(strength[members], strength),
+        *data_sizes(seconds, len(precision)),
     ]
-    return np.stack(features, axis=-1).astype(np.float32)
+    for number, column in enumerate(columns):
+        features[..., number] = column
+    return features
 
 
 def data_sizes(seconds: float, regions: int) -> Floats:
     """Clipped to what training covers, so that a long run or a fine atlas is no extrapolation."""
-    return np.log([np.clip(seconds, 100, 600) / 200, np.clip(regions, 50, 200) / 150])
+    return np.log([min(max(seconds, 100), 600) / 200, min(max(regions, 50), 200) / 150])
 
 
-def _standardise(values: Floats) -> Floats:
-    return (values - values.mean()) / (values.std() + 1e-12)
+def _standardise(values: Floats, among: Floats) -> Floats:
+    mean = among.mean()
+    return (values - mean) / (np.sqrt(max(np.vdot(among, among) / among.size - mean**2, 0)) + 1e-12)
 
 
 @dataclass(frozen=True)
@@ -242,18 +295,20 @@ def build_hypergraph(recording: Recording, windows: list[slice], design: Design)
     members, features, links = zip(*found, strict=True)
     numbers = np.repeat(np.arange(len(windows)), [len(rows) for rows in members])
     hyperedges = Hyperedges(np.concatenate(members), numbers, np.concatenate(features))
-    packed = np.packbits(np.stack(links, axis=-1), axis=-1)
+    packed = np.zeros((*close.shape, -(-len(links) // 8)), np.uint8)
+    for number, linked in enumerate(links):
+        packed[..., number // 8] |= linked.view(np.uint8) * np.uint8(1 << number % 8)
     return Hypergraph(hyperedges, windows, packed, np.empty((len(close), 0), np.float32))
 
 
 def _window(signals: Floats, close: Floats, seconds: float, design: Design) -> tuple[Integers, Floats, Mask]:
-    correlations = pearson(signals)
     if design.ridge is None:
-        members, linked = _cliques(correlations, design)
+        members, linked = _cliques(pearson(signals), design)
         return members, np.empty((*members.shape, 0), dtype=np.float32), linked
-    partial, precision = partial_correlations(correlations, design.ridge)
+    unit = unit_columns(signals)
+    partial, precision = partial_correlations(unit, design.ridge)
     members, linked = _cliques(partial, design)
-    return members, member_features(members, correlations, partial, precision, close, seconds), linked
+    return members, member_features(members, unit, partial, precision, close, seconds), linked
 
 
 def _cliques(similarity: Floats, design: Design) -> tuple[Integers, Mask]:

@@ -1,4 +1,7 @@
-"""The network, its building blocks (SetMixer, MLP-Mixer and Time2Vec), and its weights file."""
+"""The network, its building blocks (SetMixer, MLP-Mixer and Time2Vec), and its weights file.
+
+Channels come before items in every tensor. The layers are so narrow that the usual order leaves vector units idle.
+"""
 
 from collections.abc import Mapping
 from dataclasses import asdict
@@ -11,7 +14,7 @@ from torch.nn import functional
 from bids_brainode.hyperbrain.design import Design
 from bids_brainode.hyperbrain.features import CONTROL_FEATURES, MET_FEATURES, REGION_FEATURES
 from bids_brainode.hyperbrain.hypergraph import MEMBER_FEATURES
-from bids_brainode.hyperbrain.walks import AnonymousWalks
+from bids_brainode.hyperbrain.walks import AnonymousWalks, Blocks
 from bids_brainode.learning.devices import CPU
 from bids_brainode.learning.weights import load_weights, save_weights
 from bids_brainode.settings import BUNDLED
@@ -19,9 +22,26 @@ from bids_brainode.settings import BUNDLED
 TIME_WIDTH = 4
 
 
+class Linear(nn.Linear):
+    """Maps (inputs, items) to (outputs, items)."""
+
+    def forward(self, values: Tensor) -> Tensor:
+        return torch.addmm(self.bias[:, None], self.weight, values)
+
+
+class LayerNorm(nn.LayerNorm):
+    """Normalises each item of (channels, items)."""
+
+    def forward(self, values: Tensor) -> Tensor:
+        average = values.new_full((1, len(values)), 1 / len(values))
+        centred = values - average @ values
+        scaled = centred * (average @ (centred * centred) + self.eps).rsqrt()
+        return scaled.mul_(self.weight[:, None]).add_(self.bias[:, None])
+
+
 def perceptron(inputs: int, hidden: int, outputs: int) -> nn.Sequential:
     """Two linear layers with a GELU between them."""
-    return nn.Sequential(nn.Linear(inputs, hidden), nn.GELU(), nn.Linear(hidden, outputs))
+    return nn.Sequential(Linear(inputs, hidden), nn.GELU(), Linear(hidden, outputs))
 
 
 class SetMixer(nn.Module):
@@ -33,24 +53,25 @@ class SetMixer(nn.Module):
 
     def __init__(self, width: int, hidden: int) -> None:
         super().__init__()
-        self.member_norm = nn.LayerNorm(width)
-        self.channel_norm = nn.LayerNorm(width)
+        self.member_norm = LayerNorm(width)
+        self.channel_norm = LayerNorm(width)
         self.channels = perceptron(width, hidden, width)
 
-    def forward(self, members: Tensor, present: Tensor | None = None) -> Tensor:
-        """Pool `members` (..., size, width) to (..., width).
+    def forward(self, members: Tensor, blocks: Blocks) -> Tensor:
+        """Pool (width, members of all sets), which lie in these `blocks` of a `Packing`, to (width, sets)."""
 
-        `present` (..., size) is False for padding, whose finite values have no effect. An empty set
-        pools to zero.
-        """
-        if present is None:
-            present = members.new_ones(members.shape[:-1], dtype=torch.bool)
-        inside = present.unsqueeze(-1)
-        contest = self.member_norm(members).masked_fill(~inside, torch.finfo(members.dtype).min)
-        mixed = members + functional.gelu(contest.softmax(dim=-2))
-        mixed = mixed + self.channels(self.channel_norm(mixed))
-        pooled: Tensor = (mixed * inside).sum(dim=-2) / inside.sum(dim=-2).clamp(min=1)
-        return pooled
+        def sets(values: Tensor) -> list[Tensor]:
+            parts = values.split([size * count for size, count in blocks], dim=1)
+            return [part.unflatten(1, block) for part, block in zip(parts, blocks, strict=True)]
+
+        def pooled(values: Tensor) -> Tensor:
+            return torch.cat([each.mean(1) for each in sets(values)], dim=1)
+
+        contest = torch.cat([each.softmax(1).flatten(1) for each in sets(self.member_norm(members))], dim=1)
+        mixed, (inner, gelu, outer) = members + functional.gelu(contest), self.channels
+        # The last layer is linear, so it can wait for the mean.
+        result: Tensor = pooled(mixed) + outer(pooled(gelu(inner(self.channel_norm(mixed)))))
+        return result
 
 
 class MLPMixer(nn.Module):
@@ -58,15 +79,19 @@ class MLPMixer(nn.Module):
 
     def __init__(self, length: int, width: int, hidden: int) -> None:
         super().__init__()
-        self.position_norm = nn.LayerNorm(width)
+        self.position_norm = LayerNorm(width)
         self.positions = perceptron(length, 2 * length, length)
-        self.channel_norm = nn.LayerNorm(width)
+        self.channel_norm = LayerNorm(width)
         self.channels = perceptron(width, hidden, width)
 
-    def forward(self, sequence: Tensor) -> Tensor:
-        """Pool `sequence` (..., length, width) to (..., width)."""
-        mixed = sequence + self.positions(self.position_norm(sequence).mT).mT
-        pooled: Tensor = (mixed + self.channels(self.channel_norm(mixed))).mean(dim=-2)
+    def forward(self, sequences: Tensor) -> Tensor:
+        """Pool (width, length, items) to (width, items)."""
+        width, length, items = sequences.shape
+        by_position = self.position_norm(sequences.flatten(1)).view_as(sequences).transpose(0, 1).flatten(1)
+        mixed = sequences + self.positions(by_position).view(length, width, items).transpose(0, 1)
+        inner, gelu, outer = self.channels
+        hidden = gelu(inner(self.channel_norm(mixed.flatten(1)))).view(-1, length, items)
+        pooled: Tensor = mixed.mean(1) + outer(hidden.mean(1))
         return pooled
 
 
@@ -75,12 +100,12 @@ class Time2Vec(nn.Module):
 
     def __init__(self, width: int) -> None:
         super().__init__()
-        self.angles = nn.Linear(1, width)
+        self.angles = Linear(1, width)
 
     def forward(self, times: Tensor) -> Tensor:
-        """Encode `times` (...,) as (..., width)."""
-        angles = self.angles(times.unsqueeze(-1))
-        return torch.cat([angles[..., :1], angles[..., 1:].sin()], dim=-1)
+        """Encode (items,) as (width, items)."""
+        angles = self.angles(times[None])
+        return torch.cat([angles[:1], angles[1:].sin()])
 
 
 class HyperBrain(nn.Module):
@@ -91,7 +116,7 @@ class HyperBrain(nn.Module):
         self.design = design
         positions, width = design.steps + 1, design.width
         member_width = 2 * width
-        self.identity = nn.Linear(2 * positions + len(MET_FEATURES), width)
+        self.identity = Linear(2 * positions + len(MET_FEATURES), width)
         self.hyperedge = SetMixer(width, width)
         self.time = Time2Vec(TIME_WIDTH)
         self.walk = MLPMixer(positions, width + TIME_WIDTH, 2 * width)
@@ -107,14 +132,14 @@ class HyperBrain(nn.Module):
 
     def forward(self, walks: AnonymousWalks) -> Tensor:
         """Return each scored hyperedge's log odds of being an anomaly, (scored,)."""
-        met = [self.hyperedge(self.identity(identities)) for identities in walks.sets]
-        dead_end = met[0].new_zeros(1, self.design.width)
-        steps = nn.functional.embedding(walks.paths, torch.cat([*met, dead_end]))
-        surroundings = self.walk(torch.cat([steps, self.time(walks.lags)], dim=-1)).mean(dim=1)
-        members = self.member(torch.cat([surroundings, walks.features], dim=-1))
-        groups = members.new_zeros(*walks.present.shape, members.shape[-1])
-        groups[walks.present] = members
-        log_odds: Tensor = self.head(self.group(groups, walks.present)).squeeze(-1)
+        met = self.hyperedge(self.identity(walks.identities), walks.met_blocks)
+        met_or_dead_end = torch.cat([met.T, met.new_zeros(1, len(met))])
+        steps = torch.cat(
+            [functional.embedding(walks.paths.flatten(), met_or_dead_end).T, self.time(walks.lags.flatten())]
+        )
+        surroundings = self.walk(steps.unflatten(1, (len(walks.paths), -1))).unflatten(1, walks.paths.shape[1:]).mean(1)
+        members = self.member(torch.cat([surroundings, walks.features]))
+        log_odds: Tensor = self.head(self.group(members, walks.blocks))[0, walks.places]
         return log_odds
 
     def score_regions(self, features: Tensor) -> Tensor:
@@ -122,7 +147,7 @@ class HyperBrain(nn.Module):
 
         The network corrects the fixed rule. Squashed inputs bound the correction, so a glaring anomaly scores high.
         """
-        return features[:, :2] + (0 if self.region is None else self.region(4 * torch.tanh(features / 4)))
+        return features[:, :2] + (0 if self.region is None else self.region(4 * torch.tanh(features.T / 4)).T)
 
 
 def build_model(design: Design, tensors: Mapping[str, Tensor]) -> HyperBrain:

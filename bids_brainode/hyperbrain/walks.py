@@ -7,12 +7,13 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from bids_brainode.arrays import Floats, Integers
+from bids_brainode.arrays import Floats, Integers, Mask
 from bids_brainode.hyperbrain.design import Design
 from bids_brainode.hyperbrain.hypergraph import NOBODY, Hyperedges, Hypergraph, fingerprints
 
 DEAD_END = -1
 MAX_PROPOSALS = 24
+Blocks = list[tuple[int, int]]
 
 
 class WalkSampler:
@@ -25,7 +26,7 @@ class WalkSampler:
     def __init__(self, graph: Hypergraph, time_bias: float) -> None:
         self.graph = graph
         members, windows = graph.hyperedges.members, graph.hyperedges.windows
-        self._fingerprints = fingerprints(members)
+        self._fingerprints, self.sizes = fingerprints(members), (members != NOBODY).sum(axis=1)
         hyperedge, slot = np.nonzero(members != NOBODY)
         # A cell is one region in one window. The spare region at the end is NOBODY, who has no hyperedges.
         shape = (graph.regions + 1, len(graph.starts))
@@ -36,9 +37,12 @@ class WalkSampler:
         # The total weight of a region's hyperedges up to each window: in logs, as it grows exponentially.
         with np.errstate(divide="ignore"):
             self._reach = np.logaddexp.accumulate(np.log(self._counts) + time_bias * graph.starts / graph.length, 1)
-        reach = self._reach[members, windows[:, None]]
-        shares = np.exp(reach - reach.max(axis=1, keepdims=True)).cumsum(axis=1)
-        self._member_shares = shares / shares[:, -1:]
+        # The short axis comes first in these, because NumPy reduces a short last one slowly.
+        self._slots = np.ascontiguousarray(members[:, : slot.max() + 1].T, np.int32)
+        self._other_slots = np.where(self._slots == NOBODY, NOBODY - 1, self._slots)
+        reach = self._reach[self._slots, windows]
+        shares = np.exp(reach - reach.max(axis=0)).cumsum(axis=0)
+        self._member_shares, self._reach = shares / shares[-1], self._reach.T.copy()
 
     def sample(self, scored: Hyperedges, walks: int, steps: int, rng: np.random.Generator) -> Integers:
         """Walk from each member of `scored`, in row order. Return (members, walks, steps) hyperedge rows.
@@ -61,7 +65,7 @@ class WalkSampler:
         self, origins: Integers, windows: Integers, barred: NDArray[np.uint64], rng: np.random.Generator
     ) -> Integers:
         chosen = np.full(len(origins), DEAD_END)
-        waiting = np.flatnonzero(self._reach[origins, windows] > -np.inf)
+        waiting = np.flatnonzero(self._reach[windows, origins] > -np.inf)
         for _ in range(MAX_PROPOSALS):
             proposed = self._propose(origins[waiting], windows[waiting], rng)
             accepted = self._fingerprints[proposed] != barred[waiting]
@@ -71,15 +75,15 @@ class WalkSampler:
         return chosen
 
     def _next_step(self, previous: Integers, barred: NDArray[np.uint64], rng: np.random.Generator) -> Integers:
-        hyperedges = self.graph.hyperedges
         chosen = np.full(len(previous), DEAD_END)
         waiting = np.flatnonzero(previous != DEAD_END)
         for _ in range(MAX_PROPOSALS):
             here = previous[waiting]
-            slot = (self._member_shares[here] > rng.random((len(here), 1))).argmax(axis=1)
-            proposed = self._propose(hyperedges.members[here, slot], hyperedges.windows[here], rng)
+            slot = _count(self._member_shares.take(here, 1) <= rng.random(len(here)))
+            proposed = self._propose(self._slots[slot, here], self.graph.hyperedges.windows[here], rng)
             # A neighbour is proposed once through each region that it shares, so thin it by their number.
-            accepted = rng.random(len(here)) * _overlap(hyperedges.members[here], hyperedges.members[proposed]) < 1
+            same = self._slots.take(here, 1) == self._other_slots.take(proposed, 1)[:, None]
+            accepted = rng.random(len(here)) * _count(same.reshape(len(same) ** 2, -1)) < 1
             accepted &= (proposed != here) & (self._fingerprints[proposed] != barred[waiting])
             chosen[waiting[accepted]] = proposed[accepted]
             if not len(waiting := waiting[~accepted]):
@@ -88,16 +92,38 @@ class WalkSampler:
 
     def _propose(self, regions: Integers, latest: Integers, rng: np.random.Generator) -> Integers:
         """Draw one of each region's hyperedges, from window `latest` or before, by its weight."""
-        level = self._reach[regions, latest] - rng.standard_exponential(len(regions))
-        windows = (self._reach[regions] >= level[:, None]).argmax(axis=1)
-        offsets = (rng.random(len(regions)) * self._counts[regions, windows]).astype(int)
-        return self._by_cell[self._firsts[regions, windows] + offsets]
+        level = self._reach[latest, regions] - rng.standard_exponential(len(regions))
+        cells = regions * len(self._reach) + _count(self._reach.take(regions, 1) < level)
+        offsets = (rng.random(len(regions)) * self._counts.take(cells)).astype(int)
+        return self._by_cell[self._firsts.take(cells) + offsets]
 
 
-def _overlap(first: Integers, second: Integers) -> Integers:
-    """How many regions two lists of hyperedges share, row by row."""
-    merged = np.sort(np.concatenate([first, second], axis=1, dtype=np.int32), axis=1)
-    return ((merged[:, 1:] == merged[:, :-1]) & (merged[:, 1:] != NOBODY)).sum(axis=1)
+def _count(mask: Mask) -> Integers:
+    """Along the first axis. Bytes add up several times faster than booleans."""
+    counts: Integers = np.add.reduce(mask.view(np.uint8), 0, np.uint8 if len(mask) < 256 else int)
+    return counts
+
+
+class Packing:
+    """Sets of several sizes laid end to end, as padding would double the work.
+
+    Attributes
+    ----------
+    blocks
+        Each size and how many sets have it. A block has their first members, then their second ones, and so on.
+    rows, slots : (members of all sets,)
+        Which set each place belongs to, and which of its members it is.
+    places : (sets,)
+        Each set's rank in the blocks, which is where pooling leaves it.
+    """
+
+    def __init__(self, sizes: Integers) -> None:
+        groups = [(size, np.flatnonzero(sizes == size)) for size in np.flatnonzero(np.bincount(sizes)).tolist()]
+        self.blocks = [(size, len(rows)) for size, rows in groups]
+        self.rows = np.concatenate([rows for size, rows in groups for _ in range(size)])
+        self.slots = np.concatenate([np.arange(size).repeat(count) for size, count in self.blocks])
+        self.places = np.empty(len(sizes), int)
+        self.places[np.concatenate([rows for _, rows in groups])] = np.arange(len(sizes))
 
 
 @dataclass(frozen=True)
@@ -106,69 +132,61 @@ class AnonymousWalks:
 
     Attributes
     ----------
-    sets : list of (hyperedges, size, 2 (steps + 1) + features of the regions)
-        The hyperedges met, with a tensor per size, as padding would double the work.
-    paths : (members, walks, steps + 1)
-        Rows of the joined `sets`. A dead end is one past the last.
-    lags : (members, walks, steps + 1)
+    identities : (2 (steps + 1) + features of the regions, regions met)
+        The regions of the hyperedges that were met, in the `Packing` that has these `met_blocks`.
+    paths : (steps + 1, walks, members)
+        Those hyperedges' places. A dead end is one past the last.
+    lags : (steps + 1, walks, members)
         How far back in time each position lies, in window lengths.
-    features : (members, features)
-    present : (scored, max_size)
-        Which scored hyperedge each member belongs to, in row order.
+    features : (features, members)
+        The members are in the `Packing` that has these `blocks` and `places`.
     """
 
-    sets: list[Tensor]
+    blocks: Blocks
+    met_blocks: Blocks
+    identities: Tensor
     paths: Tensor
     lags: Tensor
     features: Tensor
-    present: Tensor
+    places: Tensor
 
 
 def anonymous_walks(
     sampler: WalkSampler, scored: Hyperedges, design: Design, rng: np.random.Generator, device: torch.device
 ) -> AnonymousWalks:
     """Sample walks from the members of `scored`, and strip them of all that names a region."""
-    graph = sampler.graph
-    present = scored.members != NOBODY
-    owner = np.nonzero(present)[0]
-    steps = sampler.sample(scored, design.walks, design.steps, rng)
-    walker, walk, step = np.nonzero(steps != DEAD_END)
-    met = graph.hyperedges[steps[walker, walk, step]]
+    graph, sizes = sampler.graph, (scored.members != NOBODY).sum(axis=1)
+    members = Packing(sizes)
+    owner, count = members.rows, len(members.rows)
+    steps = sampler.sample(scored, design.walks, design.steps, rng)[(sizes.cumsum() - sizes)[owner] + members.slots].T
+    step, walk, walker = np.nonzero(steps != DEAD_END)
+    met = steps[step, walk, walker]
 
-    shape = (graph.regions + 1, design.steps + 1)
-    own = _visits(met.members, walker, step, (len(owner), *shape), design.walks)
-    everyone = _visits(met.members, owner[walker], step, (len(scored), *shape), design.walks)
-    own[np.arange(len(owner)), scored.members[present], 0] = everyone[owner, scored.members[present], 0] = 1
-    fellows = present.sum(axis=1, dtype=np.float32) - 1
-
-    rows = np.concatenate([scored.members[owner], met.members])
-    viewers = np.concatenate([np.arange(len(owner)), walker])
-    sizes = (rows != NOBODY).sum(axis=1)
-    sets = []
-    for size in np.unique(sizes):
-        regions, viewer = rows[sizes == size, :size], viewers[sizes == size, None]
-        in_own = own[viewer, regions]
-        in_others = (everyone[owner[viewer], regions] - in_own) / fellows[owner[viewer], None]
-        sets.append(np.concatenate([in_own, in_others, graph.met[regions]], axis=-1))
-
-    places = sizes.argsort(kind="stable").argsort()
-    paths = np.full((len(owner), design.walks, design.steps + 1), len(rows))
-    paths[:, :, 0] = places[: len(owner), None]
-    paths[walker, walk, step + 1] = places[len(owner) :]
-    lags = np.zeros(paths.shape, dtype=np.float32)
-    lags[walker, walk, step + 1] = (
-        graph.starts[scored.windows[owner[walker]]] - graph.starts[met.windows]
-    ) / graph.length
-    return AnonymousWalks(
-        [torch.as_tensor(identities, device=device) for identities in sets],
-        *(torch.as_tensor(array, device=device) for array in (paths, lags, scored.features[present], present)),
+    # Each member sees its own hyperedge, and then those that its walks meet.
+    table = np.concatenate([scored.members[owner], graph.hyperedges.members.take(met, 0)])
+    seen = Packing(np.concatenate([sizes[owner], sampler.sizes[met]]))
+    regions = table.take(seen.rows * table.shape[1] + seen.slots)
+    viewer = np.concatenate([np.arange(count), walker])[seen.rows]
+    position = np.concatenate([np.zeros(count, int), step + 1])[seen.rows]
+    # At position 0 a member is only at its own region, and is there in all of its walks.
+    is_own = regions == scored.members[owner, members.slots][viewer]
+    visits = np.where(position, 1, design.walks * is_own).astype(np.min_scalar_type(design.walks * sizes.max()))
+    own, everyone = (
+        _visits(who * graph.regions + regions, position, visits, design.steps + 1) for who in (viewer, owner[viewer])
     )
+    fellows = (design.walks * (sizes[owner] - 1)).astype(np.float32)[viewer]
+    identities = np.concatenate([own / design.walks, (everyone - own) / fellows, graph.met.T.take(regions, 1)])
+
+    paths = np.full((design.steps + 1, design.walks, count), len(table))
+    paths[0], paths[step + 1, walk, walker] = seen.places[:count], seen.places[count:]
+    lags, starts = np.zeros(paths.shape, dtype=np.float32), graph.starts / graph.length
+    lags[step + 1, walk, walker] = starts[scored.windows[owner[walker]]] - starts[graph.hyperedges.windows[met]]
+    arrays = identities, paths, lags, scored.features[owner, members.slots].T, members.places
+    return AnonymousWalks(members.blocks, seen.blocks, *(torch.as_tensor(array, device=device) for array in arrays))
 
 
-def _visits(members: Integers, walker: Integers, step: Integers, shape: tuple[int, int, int], walks: int) -> Floats:
-    """Count per walk, as (walkers, regions + 1, positions), the regions of the hyperedges that were met."""
-    row, slot = np.nonzero(members != NOBODY)
-    visits = np.zeros(shape, dtype=np.float32)
-    cells = np.ravel_multi_index((walker[row], members[row, slot], step[row] + 1), shape)
-    np.add.at(visits.reshape(-1), cells, np.float32(1 / walks))
-    return visits
+def _visits(keys: Integers, position: Integers, visits: Integers, positions: int) -> Floats:
+    """For each entry, the sum of the `visits` that have its key, at each position: (positions, entries)."""
+    totals = np.zeros((positions, keys.max() + 1), visits.dtype)
+    np.add.at(totals.reshape(-1), position * totals.shape[1] + keys, visits)
+    return totals.take(keys, 1).astype(np.float32)

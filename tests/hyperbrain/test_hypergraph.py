@@ -16,6 +16,7 @@ from bids_brainode.hyperbrain.hypergraph import (
     partial_correlations,
     pearson,
     search_windows,
+    unit_columns,
 )
 from bids_brainode.hyperbrain.recording import find_windows, pool_runs
 
@@ -68,8 +69,16 @@ def test_partial_correlation_is_that_of_the_residuals(make_run):
     signals = make_run(regions=8).values
     others = np.column_stack([signals[:, 2:], np.ones(len(signals))])
     residuals = signals[:, :2] - others @ np.linalg.lstsq(others, signals[:, :2])[0]
-    partial, _ = partial_correlations(pearson(signals), ridge=0)
+    partial, _ = partial_correlations(unit_columns(signals), ridge=0)
     assert partial[0, 1] == pytest.approx(np.corrcoef(residuals.T)[0, 1])
+
+
+def test_a_short_window_gives_the_ridged_inverse_too(make_run):
+    signals = make_run(regions=40).values[:20]
+    expected = np.linalg.inv(np.corrcoef(signals.T) + 0.1 * np.eye(40))
+    partial, own = partial_correlations(unit_columns(signals), ridge=0.1)
+    np.testing.assert_allclose(own, expected.diagonal())
+    np.testing.assert_allclose(partial, np.eye(40) - expected / np.sqrt(np.outer(own, own)), atol=1e-12)
 
 
 def test_a_region_that_is_flat_in_a_window_correlates_with_nothing(make_run):

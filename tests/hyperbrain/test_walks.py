@@ -76,11 +76,11 @@ def test_regions_are_replaced_by_where_the_walks_meet_them():
     design = replace(PRESETS["paper"], walks=3)
     sampler = WalkSampler(graph, time_bias=0)
     walks = anonymous_walks(sampler, graph.hyperedges[2:], design, np.random.default_rng(0), torch.device("cpu"))
-    (sets,) = walks.sets
-    start, first, second = sets[walks.paths[0, 0]].tolist()
+    sets = walks.identities.unflatten(1, *walks.met_blocks).permute(2, 1, 0)
+    start, first, second = sets[walks.paths[:, 0, 0]].tolist()
     # Visits at positions 0, 1 and 2 by this member's walks, then by its fellows' on average.
     assert start == [[1, 1, 0, 0, 0, 0], [0, 0, 0, 0.5, 0, 0], [0, 0, 0, 0.5, 0, 0]]
     assert first == [[1, 1, 0, 0, 0, 0], [0, 1, 0, 0, 0, 0], [0, 1, 1, 0, 0, 0]]
     assert second == [[0, 1, 1, 0, 0, 0], [0, 0, 1, 0, 0, 0], [0, 0, 1, 0, 0, 0]]
-    assert walks.lags[0, 0].tolist() == [0, 0.5, 1]
+    assert walks.lags[:, 0, 0].tolist() == [0, 0.5, 1]
     assert (walks.paths[1:, :, 1:] == len(sets)).all()
