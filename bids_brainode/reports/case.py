@@ -6,14 +6,15 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from matplotlib.figure import Figure
 
 from bids_brainode.io.summaries import read_summaries, replace_case_report
 from bids_brainode.messages import progress
 from bids_brainode.reports.analysis import Analysis
-from bids_brainode.reports.drawing import BLUE, FAINT, GREY, INK, SIGNED, VERMILION, canvas, regions_caption, short
+from bids_brainode.reports.charts import PAGE_WIDTH, Axis, Box, Chart, Scale
+from bids_brainode.reports.drawing import BLUE, FAINT, GREY, INK, SIGNED, VERMILION, short
 from bids_brainode.reports.page import NOT_NORMAL, Panel, Section, draw_panels, render, write_page
 from bids_brainode.reports.participant import draw_findings, draw_timeline, read_hyperedges
+from bids_brainode.reports.regions import regions_caption
 from bids_brainode.reports.tables import ALPHA, P_FORMAT, counted, formatted, tabulate
 
 LISTED = 5
@@ -126,25 +127,27 @@ def networks(case: Case) -> Panel:
     )
 
 
-def _draw_networks(pairs: pd.DataFrame) -> Figure:
+def _draw_networks(pairs: pd.DataFrame) -> Chart:
     names = pd.Index(sorted({*pairs["network"], *pairs["other_network"]}))
     pairs = pairs.assign(row=names.get_indexer(pairs["other_network"]), column=names.get_indexer(pairs["network"]))
-    figure, (left, right) = canvas(min(1.7 + 0.2 * len(names), 7), 1, 2, sharey=True, width_ratios=[1.2, 1])
     within = pairs[pairs["row"] == pairs["column"]]
+    rows, band = within["row"], [within["expected"] + side * within["sd"] for side in (-2, 2)]
+    y = Axis(len(names) - 0.5, -0.5, "Network", {row: short(name) for row, name in enumerate(names)})
+    x = Axis(-0.5, len(names) - 0.5, "", {row: short(name, 18) for row, name in enumerate(names)}, turn=35)
+    height, margin = min(50 + 14 * len(names), 420), y.room() + 24
+    figure, width = Chart(height + max(0.6 * x.room() + 18, 40)), (PAGE_WIDTH - margin - 70) / 2
+    strength = Axis.around([*band, within["observed"]], "Within the network (Fisher's z)")
+    left = figure.plot(Box(margin, 6, width, height), strength, y)
+    left.boxes(band, (rows - 0.3, rows + 0.3), FAINT)
+    left.segments((within["expected"], within["expected"]), (rows - 0.3, rows + 0.3), GREY, 1.2)
     colours = np.select([~(within["p_fwe"] < ALPHA), within["z"] < 0], [INK, BLUE], VERMILION)
-    left.barh(within["row"], 4 * within["sd"], 0.6, within["expected"] - 2 * within["sd"], color=FAINT)
-    left.vlines(within["expected"], within["row"] - 0.3, within["row"] + 0.3, GREY)
-    left.scatter(within["observed"], within["row"], 26, colours, zorder=3)
-    left.set_yticks(range(len(names)), map(short, names))
-    left.set(xlabel="Within the network (Fisher's z)", ylabel="Network")
-    left.use_sticky_edges = False
-    matrix = np.full((len(names), len(names)), np.nan)
+    left.circles(within["observed"], rows, 5, "none", 0, list(colours))
+    matrix, scale = np.full((len(names), len(names)), np.nan), Scale(SIGNED, -4, 4, missing="white")
     matrix[pairs["row"], pairs["column"]] = pairs["z"]
-    image = right.imshow(matrix, SIGNED, vmin=-4, vmax=4, aspect="auto", interpolation="none")
-    found = pairs[pairs["p_fwe"] < ALPHA]
-    right.scatter(found["column"], found["row"], 30, "none", edgecolors="white", linewidths=1.3)
-    right.set_xticks(range(len(names)), [short(name, 18) for name in names], rotation=35, ha="right")
-    figure.colorbar(image, ax=right, label="Against the controls (z)").outline.set_linewidth(0)
+    right, found = figure.plot(Box(margin + width + 16, 6, width, height), x, y.bare()), pairs[pairs["p_fwe"] < ALPHA]
+    right.picture(matrix, scale)
+    right.circles(found["column"], found["row"], 5.5, "white", 1.3)
+    figure.colour_bar(Box(PAGE_WIDTH - 12, 6, 8, height), scale, "Against the controls (z)", [-4, -2, 0, 2, 4])
     return figure
 
 
@@ -155,11 +158,12 @@ def hyperedges(case: Case) -> Panel:
         return Panel(what, finding="No hyperedge beats the controls' strongest, so no time is shown." * case.has_p)
     found = found.assign(number=range(1, len(found) + 1))
     run = ["run"] * bool(case.person["runs"] > 1)
-    span = case.hyperedges["onset"].min(), (case.hyperedges["onset"] + case.hyperedges["duration"]).max()
+    onsets = case.hyperedges["onset"]
+    time = Axis(onsets.min(), (onsets + case.hyperedges["duration"]).max(), "Time (s)")
     return Panel(
         what + "Each bar is the window in which one was clearest, and its ends are approximate. Those wider than a few "
         "regions are tested over the whole run only. p is corrected for all scales and windows.",
-        draw_timeline(found, span, f"Hyperedges with p < {ALPHA}"),
+        draw_timeline(found, time, f"Hyperedges with p < {ALPHA}"),
         [tabulate(found[["number", "scale", "direction", "regions", *run, "onset", "duration", "p"]])],
     )
 

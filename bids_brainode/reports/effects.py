@@ -22,7 +22,7 @@ from bids_brainode.reports.drawing import (
     WIDTH,
     by_network,
     canvas,
-    mark_networks,
+    network_blocks,
     short,
 )
 from bids_brainode.reports.strips import GOLDEN_RATIO
@@ -39,7 +39,7 @@ def draw_difference(edges: pd.DataFrame, networks: pd.DataFrame, regions: pd.Dat
     cells = _triangles(edges, pd.Index(order["region"]), "region")
     _draw_cells(axes[0], cells, edges["effect"].abs().quantile(0.999), label, extent=(0, len(order), len(order), 0))
     axes[0].set(title="Edges")
-    mark_networks(axes[0], order["network"])
+    _mark_networks(axes[0], order["network"])
     if len(networks):
         names = pd.Index(sorted({*networks["network"], *networks["other_network"]}))
         _draw_cells(axes[1], _triangles(networks, names, "network"), networks["effect"].abs().max(), label)
@@ -130,6 +130,15 @@ def draw_prediction(scores: pd.DataFrame, is_measure: bool) -> Figure:
             ax.set(xlabel="1 - specificity", ylabel="Sensitivity")
         ax.set(title=titles[name], box_aspect=1)
     return figure
+
+
+def _mark_networks(ax: Axes, networks: pd.Series) -> None:
+    borders, names = network_blocks(networks)
+    for draw in (ax.hlines, ax.vlines):
+        draw(borders, 0, len(networks), INK, linewidth=0.3, alpha=0.6)
+    if names:
+        ax.set_yticks(list(names), names.values(), fontsize=7)
+        ax.set_xticks(list(names), names.values(), fontsize=7, rotation=90)
 
 
 def _triangles(table: pd.DataFrame, names: pd.Index, key: str) -> Floats:

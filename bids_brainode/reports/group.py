@@ -17,8 +17,9 @@ from bids_brainode.io.summaries import read_summaries
 from bids_brainode.io.tables import read_connectome
 from bids_brainode.reports import group_sample, group_scores, group_tests
 from bids_brainode.reports.analysis import Analysis
-from bids_brainode.reports.drawing import BLUE, GREEN, GREY, ORANGE, canvas, connectome_caption, draw_connectomes
+from bids_brainode.reports.drawing import BLUE, GREEN, GREY, ORANGE, canvas, house_style
 from bids_brainode.reports.page import Panel, Section, draw_panels, write_page
+from bids_brainode.reports.regions import connectome_caption, draw_connectomes
 from bids_brainode.reports.tables import ALPHA, tabulate
 
 Panels = dict[str, Callable[[Analysis], Panel]]
@@ -44,7 +45,8 @@ def write_group_report(output: Path) -> Path:
         raise InputError(f"{output} holds no group analysis. Run the group level first.")
     # The report opens with what was found.
     summaries.sort(key=lambda summary: not (summary.findings or summary.predictions))
-    sections = [_section(Analysis(output, summary)) for summary in summaries]
+    with house_style():
+        sections = [_section(Analysis(output, summary)) for summary in summaries]
     methods = (summary.methods for summary in summaries)
     warnings = {section.title: each.warning for section, each in zip(sections, summaries, strict=True) if each.warning}
     page = {"title": "Group report", "sections": sections, "warnings": warnings}

@@ -12,12 +12,11 @@ from bids_brainode.reports.drawing import (
     INK,
     UNSIGNED,
     canvas,
-    draw_regions,
-    regions_caption,
     short,
 )
 from bids_brainode.reports.page import NOT_NORMAL, Panel
 from bids_brainode.reports.participant import LISTED_REGIONS, read_hyperedges
+from bids_brainode.reports.regions import draw_regions, regions_caption
 from bids_brainode.reports.strips import draw_strips, strips_height
 from bids_brainode.reports.tables import ALPHA, counted, tabulate
 

@@ -14,7 +14,8 @@ from bids_brainode import __version__
 from bids_brainode.atomic import write_text
 from bids_brainode.errors import without_folders
 from bids_brainode.io.methods import works_cited
-from bids_brainode.reports.drawing import as_data_uri, house_style
+from bids_brainode.reports.charts import Chart
+from bids_brainode.reports.drawing import as_data_uri, svg_as_data_uri
 from bids_brainode.reports.tables import Table
 
 logger = logging.getLogger(__name__)
@@ -28,7 +29,7 @@ class Panel:
     """`reading` says how to read the figure, `finding` what it shows this time, and `caution` what it cannot show."""
 
     reading: str = ""
-    figure: Figure | None = None
+    figure: Chart | Figure | None = None
     tables: Sequence[Table] = ()
     finding: str = ""
     caution: str = ""
@@ -59,8 +60,7 @@ def draw_panels(makers: Mapping[str, Callable[[Subject], Panel]], subject: Subje
     drawn, output = [], getattr(subject, "output", None)
     for title, make in makers.items():
         try:
-            with house_style():
-                drawn.append(_draw(title, make(subject)))
+            drawn.append(_draw(title, make(subject)))
         except Exception as error:
             logger.warning("%s: the report lacks “%s”. %s: %s", name, title, type(error).__name__, error)
             logger.debug("Traceback", exc_info=error)
@@ -80,7 +80,10 @@ def render(template: str, **content: Any) -> str:
 
 
 def _draw(title: str, panel: Panel) -> Drawn:
-    return Drawn(title, replace(panel, figure=None), as_data_uri(panel.figure) if panel.figure else panel.image)
+    figure, image = panel.figure, panel.image
+    if figure:
+        image = svg_as_data_uri(figure.as_svg()) if isinstance(figure, Chart) else as_data_uri(figure)
+    return Drawn(title, replace(panel, figure=None), image)
 
 
 @cache

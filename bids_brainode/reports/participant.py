@@ -1,19 +1,20 @@
 """A person's report: a verdict on each run, its quality, then its scores, which are no findings without a reference."""
 
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from matplotlib.figure import Figure
 
 from bids_brainode.errors import InputError
 from bids_brainode.io.files import read_json
 from bids_brainode.io.names import RUN_FILES, entities_of, stem_of, without
 from bids_brainode.io.records import Record, read_records
 from bids_brainode.io.tables import read_table
+from bids_brainode.reports.charts import Axis, Chart
 from bids_brainode.reports.drawing import (
     BLUE,
     FAINT,
@@ -21,12 +22,11 @@ from bids_brainode.reports.drawing import (
     SIGNED,
     UNSIGNED,
     VERMILION,
-    draw_regions,
-    regions_caption,
     short,
 )
 from bids_brainode.reports.page import NOT_NORMAL, Panel, Section, draw_panels, write_page
-from bids_brainode.reports.run import Run, carpets, connectome, motion, self_check, span_of, timed_canvas, traces
+from bids_brainode.reports.regions import draw_regions, regions_caption
+from bids_brainode.reports.run import Run, carpets, connectome, motion, self_check, time_axis, timed_chart, traces
 from bids_brainode.reports.tables import ALPHA, P_FORMAT, counted, formatted, tabulate
 
 LISTED_REGIONS, LISTED_HYPEREDGES, NAMED_MEMBERS = 5, 6, 10
@@ -144,7 +144,7 @@ def region_scores(run: Run, pooled: Path | None = None) -> Panel:
     )
 
 
-def draw_findings(regions: pd.DataFrame, scores: pd.DataFrame) -> tuple[Figure, str]:
+def draw_findings(regions: pd.DataFrame, scores: pd.DataFrame) -> tuple[Chart, str]:
     """A person's calibrated region `scores` on the brain, and how to read them."""
     found, rings = (
         scores["p_fwe"] < ALPHA,
@@ -171,7 +171,7 @@ def hyperedges(run: Run) -> Panel:
         highest = _numbered(edges.drop_duplicates("regions").head(LISTED_HYPEREDGES))
         return Panel(
             what + "Each bar is the window in which one scored highest.",
-            draw_timeline(highest, span_of(run.reconstructed), "Uncalibrated: the highest scores, not findings"),
+            draw_timeline(highest, time_axis(run.reconstructed), "Uncalibrated: the highest scores, not findings"),
             [tabulate(highest[["number", "regions", "score"]])],
             caution="This timeline is uncalibrated. Every run has a highest score, so a bar is not an event's onset.",
         )
@@ -188,7 +188,7 @@ def hyperedges(run: Run) -> Panel:
     return Panel(
         what + "Each bar is the window in which one was most unusual, and its ends are approximate. p is corrected "
         "for all groups and windows.",
-        draw_timeline(found, span_of(run.reconstructed), f"Hyperedges with p < {ALPHA}"),
+        draw_timeline(found, time_axis(run.reconstructed), f"Hyperedges with p < {ALPHA}"),
         [tabulate(found[["number", "regions", "direction", "onset", "duration", "p"]])],
         finding=f"{counted(len(found), 'hyperedge is', 'hyperedges are')} significant.",
     )
@@ -223,14 +223,15 @@ def _numbered(edges: pd.DataFrame) -> pd.DataFrame:
     return edges.assign(number=range(1, len(edges) + 1))
 
 
-def draw_timeline(edges: pd.DataFrame, span: tuple[float, float], title: str) -> Figure:
-    start, end = span[0], max(span[1], (edges["onset"] + edges["duration"]).max())
-    figure, (ax,) = timed_canvas(0.9 + 0.36 * len(edges), 1, (start, end))
-    colours = [DIRECTION_COLOURS.get(direction, GREY) for direction in edges["direction"]]
-    ax.hlines(edges["number"], start, end, FAINT, linewidth=0.8, zorder=0)
-    ax.barh(edges["number"], edges["duration"], 0.28, edges["onset"], color=colours)
+def draw_timeline(edges: pd.DataFrame, time: Axis, title: str) -> Chart:
+    time = replace(time, end=max(time.end, (edges["onset"] + edges["duration"]).max()))
+    rows = Axis(len(edges) + 0.45, 0.25, "Hyperedge", list(edges["number"]))
+    figure, (plot,) = timed_chart(10 + 26 * len(edges), time, [rows], [title])
+    plot.segments((time.start, time.end), (edges["number"], edges["number"]), FAINT, 0.8)
     for edge in edges.itertuples():
+        colour = DIRECTION_COLOURS.get(edge.direction, GREY)
+        plot.boxes((edge.onset, edge.onset + edge.duration), (edge.number - 0.14, edge.number + 0.14), colour)
         direction = f"{edge.direction}: " if edge.direction in DIRECTION_COLOURS else ""
-        ax.text(start + (end - start) / 100, edge.number - 0.25, short(direction + edge.regions, 120), fontsize=7.5)
-    ax.set(title=title, ylabel="Hyperedge", yticks=edges["number"], ylim=(len(edges) + 0.45, 0.25))
+        text = short(direction + edge.regions, 120)
+        plot.text(time.start + (time.end - time.start) / 100, edge.number - 0.36, text, 7.5)
     return figure

@@ -1,5 +1,6 @@
 """One run's stored files, and the panels on its quality: motion, carpets, filled samples, self-check and connectome."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -7,11 +8,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from matplotlib import colormaps
-from matplotlib.axes import Axes
-from matplotlib.colors import Normalize
-from matplotlib.figure import Figure
-from matplotlib.image import AxesImage
 
 from bids_brainode.arrays import Floats, Integers, Mask
 from bids_brainode.io.derivatives import read_carpet, read_regions, read_run, read_timeseries
@@ -19,21 +15,10 @@ from bids_brainode.io.files import read_json
 from bids_brainode.io.records import Record
 from bids_brainode.io.tables import read_connectome, read_table
 from bids_brainode.io.timing import Timing
-from bids_brainode.reports.drawing import (
-    AMBER,
-    BLUE,
-    GREY,
-    INK,
-    VERMILION,
-    WIDTH,
-    by_network,
-    canvas,
-    connectome_caption,
-    draw_connectomes,
-    evenly,
-    short,
-)
+from bids_brainode.reports.charts import PAGE_WIDTH, Axis, Box, Chart, Plot, Scale
+from bids_brainode.reports.drawing import AMBER, BLUE, GREY, INK, VERMILION, by_network, evenly, short
 from bids_brainode.reports.page import Panel
+from bids_brainode.reports.regions import connectome_caption, draw_connectomes
 from bids_brainode.reports.tables import counted, formatted
 from bids_brainode.signal.confounds import UNFILTERED
 from bids_brainode.signal.resampling import Z_90, measured_share
@@ -52,7 +37,8 @@ CAUSES = {
     "neighbour": "next to a jolt",
     "short_stretch": "in short stretches",
 }
-CARPET_ROWS, CARPET_COLUMNS, CARPET_LEVELS, CARPET_SD = 150, 800, 16, 2
+CARPET_ROWS, CARPET_COLUMNS = 150, 800
+CARPET = Scale("gray", -2, 2, 16, AMBER)
 TRACED_REGIONS, TRACED_SAMPLES = 3, 240
 METHODS = {
     "brainode": "BrainODE",
@@ -98,26 +84,19 @@ class Run:
         return read_run(self.output, self.record, "reconstructed")
 
 
-def span_of(timing: Timing | TimeSeries) -> tuple[float, float]:
-    return timing.times[0] - timing.tr / 2, timing.times[-1] + timing.tr / 2
+def time_axis(timing: Timing | TimeSeries, label: str = "Time (s)") -> Axis:
+    return Axis(timing.times[0] - timing.tr / 2, timing.times[-1] + timing.tr / 2, label)
 
 
-def timed_canvas(height: float, rows: int, span: tuple[float, float], gap: float = 0.2) -> tuple[Figure, list[Axes]]:
-    """Axes above one another over `span` seconds. Fixed margins line up a moment from one figure to the next."""
-    figure = Figure((WIDTH, height))
-    margins = {"left": 0.075, "right": 0.92, "bottom": 0.45 / height, "top": 1 - 0.3 / height, "hspace": gap}
-    axes = list(figure.subplots(rows, squeeze=False, gridspec_kw=margins).flat)
-    for ax in axes:
-        ax.set_xlim(span)
-    for ax in axes[:-1]:
-        ax.set_xticks([])
-    axes[-1].set_xlabel("Time (s)")
-    return figure, axes
-
-
-def legend_above(figure: Figure, ax: Axes) -> None:
-    handles, labels = ax.get_legend_handles_labels()
-    figure.legend(handles, labels, loc="upper right", bbox_to_anchor=(0.925, 1), ncols=4, borderaxespad=0)
+def timed_chart(
+    height: float, time: Axis, rows: Sequence[Axis], titles: Sequence[str] = ()
+) -> tuple[Chart, list[Plot]]:
+    """A plot of this `height` for each of `rows`. Fixed margins line up a moment from one chart to the next."""
+    step = height + (20 if titles else 12)
+    chart = Chart(height + step * (len(rows) - 1) + 58)
+    boxes = [Box(48, 26 + step * number, PAGE_WIDTH - 100, height) for number in range(len(rows))]
+    times = [*[time.bare()] * (len(rows) - 1), time]
+    return chart, [chart.plot(*own) for own in zip(boxes, times, rows, titles or [""] * len(rows), strict=True)]
 
 
 def motion(run: Run) -> Panel:
@@ -131,24 +110,25 @@ def motion(run: Run) -> Panel:
         return Panel(finding=f"{finding} The input has no motion traces.")
     # An excluded run has no series, and so no record of its volumes' times.
     timing = run.denoised if run.has("denoised") else Timing(np.arange(1.0, len(outliers) + 1), 1)
-    figure, axes = timed_canvas(1.1 + 0.75 * traces.shape[1], traces.shape[1] or 1, span_of(timing))
-    axes[-1].set_xlabel("Time (s)" if run.has("denoised") else "Volume")
-    for ax in axes:
-        _shade(ax, timing, np.flatnonzero(censored))
-    for ax, name in zip(axes, traces, strict=False):
-        label, key = TRACES[name]
+    thresholds = {name: run.sidecar("outliers").get(TRACES[name][1]) or np.nan for name in traces}
+    rows = []
+    for name, threshold in thresholds.items():
+        top = np.nanmax([0, traces[name].max(), threshold])
+        if unfiltered is not None:
+            # One large jolt would flatten the breathing and the threshold.
+            top = np.fmin(np.fmax(top, unfiltered.max() * (name == "framewise_displacement")), 5 * threshold)
+        rows.append(Axis(0, 1.05 * top or 1, TRACES[name][0]))
+    time = time_axis(timing, "Time (s)" if run.has("denoised") else "Volume")
+    figure, plots = timed_chart(58, time, rows or [Axis(0, 1, "Censored", ())])
+    for plot in plots:
+        _shade(plot, timing, np.flatnonzero(censored))
+    for plot, (name, threshold) in zip(plots, thresholds.items(), strict=False):
         if unfiltered is not None and name == "framewise_displacement":
-            ax.plot(timing.times, unfiltered, color=GREY, linewidth=0.5, label="With breathing")
-        ax.plot(timing.times, traces[name], color=BLUE, linewidth=1)
-        if threshold := run.sidecar("outliers").get(key):
-            ax.axhline(threshold, color=INK, linewidth=0.7, linestyle="--", label="Threshold")
-        # One large jolt would flatten the breathing and the threshold.
-        top = 5 * threshold if threshold and unfiltered is not None else np.inf
-        ax.set(ylabel=label, ylim=(0, top if traces[name].max() > top else None))
-    legend_above(figure, axes[0])
+            plot.line(timing.times, unfiltered, GREY, 0.5, "With breathing")
+        plot.line(timing.times, traces[name], BLUE, 1)
+        plot.line([time.start, time.end], threshold, INK, 0.7, "Threshold", dash=2)
     reading = "Shaded volumes were censored: their values were never used. "
     if traces.empty:
-        axes[0].set(yticks=[], ylabel="Censored")
         return Panel(reading + "The input has no motion traces.", figure, finding=finding)
     reading += "FD is framewise displacement, and DVARS the change in the image since the previous volume."
     return Panel(reading, figure, finding=finding)
@@ -162,13 +142,11 @@ def carpets(run: Run) -> Panel:
         title, before = "Before: region means, as acquired", read_carpet(run.path("carpet"))[:, rows]
     else:
         title, before = "Before: the input series, with missing samples in amber", _standardised(denoised[:, rows])
-    figure, (upper, lower) = timed_canvas(3.9, 2, span_of(acquired))
-    _carpet(upper, before, acquired, title)
-    title = "After: denoised, filled and filtered" if run.is_filtered else "After: denoised and filled"
-    image = _carpet(lower, _standardised(signals[:, rows]), grid, title)
-    bar = figure.colorbar(image, figure.add_axes((0.935, 0.35, 0.011, 0.35)), ticks=[-CARPET_SD, 0, CARPET_SD])
-    bar.set_label("Signal (SD)", labelpad=0)
-    bar.outline.set_linewidth(0)
+    titles = [title, "After: denoised, filled and filtered" if run.is_filtered else "After: denoised and filled"]
+    figure, (upper, lower) = timed_chart(100, time_axis(acquired), [Axis(0, 1, "Region", ())] * 2, titles)
+    _carpet(upper, before, acquired)
+    _carpet(lower, _standardised(signals[:, rows]), grid)
+    figure.colour_bar(Box(PAGE_WIDTH - 12, 88, 7, 96), CARPET, "Signal (SD)", [CARPET.low, 0, CARPET.high])
     thinned = f" {len(rows)} evenly spaced regions are drawn." * (len(rows) < len(run.covered))
     reading = (
         "Each row is a region. Sharp stripes across all rows are usually motion, and should be gone afterwards. "
@@ -184,27 +162,24 @@ def connectome(run: Run) -> Panel:
     return Panel(connectome_caption(run.regions), draw_connectomes(matrices, run.regions))
 
 
-def _shade(ax: Axes, timing: Timing | TimeSeries, volumes: Integers) -> None:
-    stretches = [own for own in np.split(timing.times[volumes], np.flatnonzero(np.diff(volumes) > 1) + 1) if len(own)]
-    bars = [(own[0] - timing.tr / 2, own[-1] - own[0] + timing.tr) for own in stretches]
-    ax.broken_barh(bars, (0, 1), transform=ax.get_xaxis_transform(), color=AMBER, linewidth=0, label="Censored")
+def _shade(plot: Plot, timing: Timing | TimeSeries, volumes: Integers) -> None:
+    firsts, lasts = volumes[np.diff(volumes, prepend=-2) > 1], volumes[np.diff(volumes, append=np.inf) > 1]
+    stretches = timing.times[firsts] - timing.tr / 2, timing.times[lasts] + timing.tr / 2
+    plot.boxes(stretches, (plot.y.start, plot.y.end), AMBER, "Censored")
 
 
 def _standardised(signals: Floats) -> Floats:
     return (signals - np.nanmean(signals, 0)) / np.nanstd(signals, 0)
 
 
-def _carpet(ax: Axes, scores: Floats, timing: Timing | TimeSeries, title: str) -> AxesImage:
+def _carpet(plot: Plot, scores: Floats, timing: TimeSeries) -> None:
     """Each column of pixels shows the nearest of the (samples, regions), so that irregular times fall in place."""
-    start, end = span_of(timing)
+    start, end = time_axis(timing).start, time_axis(timing).end
     columns = min(round((end - start) / timing.tr), CARPET_COLUMNS)
     moments = start + (np.arange(columns) + 0.5) * (end - start) / columns
     nearest = np.abs(moments[:, None] - timing.times).argmin(1)
     cells = np.where(np.abs(timing.times[nearest] - moments) < timing.tr, scores[nearest].T, np.nan)
-    colours = colormaps["gray"].resampled(CARPET_LEVELS).with_extremes(bad=AMBER)
-    ax.set(title=title, ylabel="Region", yticks=[])
-    scale = Normalize(-CARPET_SD, CARPET_SD)
-    return ax.imshow(cells, colours, scale, extent=(start, end, 1, 0), aspect="auto", interpolation="none")
+    plot.picture(cells, CARPET, (start, end))
 
 
 def traces(run: Run) -> Panel:
@@ -221,23 +196,21 @@ def traces(run: Run) -> Panel:
     shown = _most_filled(filled)
     times = grid.times[shown]
     near = (acquired.times >= times[0]) & (acquired.times <= times[-1])
-    figure, axes = timed_canvas(1 + 1.05 * len(regions), len(regions), (times[0] - grid.tr, times[-1] + grid.tr), 0.3)
-    for ax, (column, name), own in zip(axes, regions["region"].items(), filled[shown].T, strict=True):
-        measured, scale = denoised[:, column], np.nanstd(denoised[:, column])
-        line = (signals[shown, column] - signals[:, column].mean()) / scale
-        reach = Z_90 * sd[shown, column] / scale
-        dots = (measured[near] - np.nanmean(measured)) / scale
-        ax.plot(acquired.times[near], dots, "o", color=GREY, markersize=2.6, label="Measured")
-        ax.plot(times, line, color=BLUE, label="Filtered" if run.is_filtered else "Series")
-        if own.any():
-            ax.plot(times[own], line[own], "o", color=VERMILION, markersize=3, label="Filled")
-        if (banded := own & (reach > 0)).any():
-            # A step for each sample, so that a lone one has a band too.
-            edges = (times[:, None] + [-grid.tr / 2, grid.tr / 2]).ravel()
-            low, high, where = (values.repeat(2) for values in (line - reach, line + reach, banded))
-            ax.fill_between(edges, low, high, where, color=AMBER, linewidth=0, label="Uncertainty")
-        ax.set(title=short(name, 40), ylabel="Signal (SD)", yticks=[-2, 0, 2])
-    legend_above(figure, max(axes, key=lambda ax: len(ax.get_legend_handles_labels()[0])))
+    measured, series = denoised[:, regions.index], signals[:, regions.index]
+    scale = np.nanstd(measured, 0)
+    dots, lines = _standardised(measured)[near].T, ((series - series.mean(0)) / scale)[shown].T
+    reaches = np.where(filled & (sd[:, regions.index] > 0), Z_90 * sd[:, regions.index] / scale, np.nan)[shown].T
+    rows = [
+        Axis.around(np.concatenate([own, line, line - reach, line + reach]), "Signal (SD)", [-2, 0, 2])
+        for own, line, reach in zip(dots, lines, reaches, strict=True)
+    ]
+    time = Axis(times[0] - grid.tr, times[-1] + grid.tr, "Time (s)")
+    figure, plots = timed_chart(64, time, rows, [short(name, 40) for name in regions["region"]])
+    for plot, own, line, reach, is_filled in zip(plots, dots, lines, reaches, filled[shown].T, strict=True):
+        plot.boxes((times - grid.tr / 2, times + grid.tr / 2), (line - reach, line + reach), AMBER, "Uncertainty")
+        plot.dots(acquired.times[near], own, GREY, 2.6, "Measured")
+        plot.line(times, line, BLUE, name="Filtered" if run.is_filtered else "Series")
+        plot.dots(times[is_filled], line[is_filled], VERMILION, 3, "Filled")
     reading = "Grey dots are measured samples, before filtering. The line is the final series. "
     if not filled.any():
         reading += "Nothing in these regions needed filling."
@@ -255,12 +228,13 @@ def traces(run: Run) -> Panel:
 def self_check(run: Run) -> Panel:
     quality, used = run.record.quality, run.record.settings["reconstruction"]
     errors = np.array([getattr(quality, f"selfcheck_{method}") for method in METHODS], float)
-    figure, (ax,) = canvas(1.55)
-    labels = [title + " (used)" * (method == used) for method, title in METHODS.items()]
-    bars = ax.barh(labels, errors, 0.65, color=[BLUE if method == used else GREY for method in METHODS])
-    ax.bar_label(bars, fmt="%.2f", padding=4)
-    ax.set(xlabel="RMSE on the hidden volumes (SD)", ylabel="Method")
-    ax.invert_yaxis()
+    names = {float(row): title + " (used)" * (method == used) for row, (method, title) in enumerate(METHODS.items())}
+    figure, reach = Chart(110), 1.1 * np.nanmax([0.1, *errors])
+    rmse, methods = Axis(0, reach, "RMSE on the hidden volumes (SD)"), Axis(len(names) - 0.4, -0.6, "Method", names)
+    plot = figure.plot(Box(methods.room() + 24, 4, PAGE_WIDTH - methods.room() - 40, 74), rmse, methods)
+    for row, (method, error) in enumerate(zip(METHODS, errors, strict=True)):
+        plot.boxes((0, error), (row - 0.32, row + 0.32), BLUE if method == used else GREY)
+        plot.text(np.nan_to_num(error) + reach / 100, row, formatted(error, ".2f"))
     finding = f"BrainODE's 90% interval covered {formatted(quality.selfcheck_coverage90, '.0%')} of the hidden samples."
     reading = (
         "Some kept volumes were hidden, and each method filled them. Lower is better. In real, unfiltered BOLD, "

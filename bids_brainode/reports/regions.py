@@ -1,0 +1,127 @@
+"""Charts of an atlas's regions: a value for each on the glass brain, and connectomes."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import cache
+
+import numpy as np
+import pandas as pd
+from matplotlib.figure import Figure
+
+from bids_brainode.arrays import Floats
+from bids_brainode.reports.charts import PAGE_WIDTH, Axis, Box, Chart, Plot, Scale
+from bids_brainode.reports.drawing import GREY, INK, SIGNED, UNSIGNED, by_network, evenly, network_blocks, short
+
+BRAIN_MARGIN_MM = 6
+MOST_CELLS = 400
+# Few levels keep the picture small, and an odd number leaves zero white.
+CORRELATION = Scale(SIGNED, -1, 1, 21)
+
+
+def has_coordinates(regions: pd.DataFrame) -> bool:
+    """A brain that lacked some regions could hide a finding."""
+    return bool(regions["x"][regions["coverage"] > 0].notna().all())
+
+
+def regions_caption(regions: pd.DataFrame) -> str:
+    if has_coordinates(regions):
+        return "Each dot is a region's centre, seen through the brain."
+    return "Each dot is a region. The atlas gives no coordinates, so no brain is drawn."
+
+
+def draw_regions(
+    regions: pd.DataFrame, values: pd.Series, ringed: pd.Series, label: str, *, colours: str, reach: float
+) -> Chart:
+    """`values` and the mask `ringed` share the index of `regions`. A NaN value is not drawn.
+
+    The colour scale runs at least to `reach`, so that noise looks pale.
+    """
+    dots = regions.assign(value=values, ringed=ringed).dropna(subset="value")
+    dots = dots.sort_values("value", key=abs, kind="stable")
+    highest = max(reach, dots["value"].abs().max())
+    scale = Scale(colours, 0 if colours == UNSIGNED else -highest, highest)
+    diameter = float(np.clip(6000 / len(regions), 9, 40)) ** 0.5
+    if has_coordinates(regions):
+        return _on_brain(dots, scale, diameter, label)
+    chart, places = Chart(170), Axis(0, len(regions) + 1, "Region, in the atlas's order")
+    plot = chart.plot(Box(50, 12, PAGE_WIDTH - 65, 125), places, Axis.around(dots["value"], label), clip=False)
+    _scatter(plot, dots.assign(place=dots.index + 1), "place", "value", scale, diameter)
+    return chart
+
+
+@cache
+def outline(direction: str) -> Floats:
+    """nilearn's glass brain, seen along x or z, as (points, 2) in MNI mm. A row of NaN parts the strokes."""
+    from nilearn.plotting.displays import GlassBrainAxes  # slow to import, and not every page has a brain
+
+    ax = GlassBrainAxes(Figure().add_subplot(), direction, None).ax
+    paths = ((patch.get_transform() - ax.transData).transform_path(patch.get_path()) for patch in ax.patches)
+    strokes = (stroke for path in paths for stroke in path.to_polygons(closed_only=False))
+    return np.vstack([part for stroke in strokes for part in (stroke, [np.nan, np.nan])])
+
+
+def _on_brain(dots: pd.DataFrame, scale: Scale, diameter: float, label: str) -> Chart:
+    chart, left, points_per_mm = Chart(246), 36.0, 0.81
+    views = [
+        ("Left hemisphere", "x", "y", "z", dots[dots["x"] <= 0]),
+        ("From above, left on the left", "z", "x", "y", dots),
+        ("Right hemisphere", "x", "y", "z", dots[dots["x"] >= 0]),
+    ]
+    for number, (title, direction, across, up, seen) in enumerate(views):
+        points = outline(direction)
+        low, high = np.nanmin(points, 0) - BRAIN_MARGIN_MM, np.nanmax(points, 0) + BRAIN_MARGIN_MM
+        width, height = points_per_mm * (high - low)
+        # The left hemisphere is seen from the left.
+        start, end = (low[0], high[0]) if number else (high[0], low[0])
+        x = Axis(start, end, f"{across} (mm)", [-50, 0, 50])
+        y = Axis(low[1], high[1], f"{up} (mm)", [-50, 0, 50])
+        plot = chart.plot(Box(left, 172 - height, width, height), x, y, title, clip=False)
+        plot.line(points[:, 0], points[:, 1], GREY, 0.5)
+        _scatter(plot, seen, across, up, scale, diameter)
+        left += width + 44
+    chart.colour_bar(Box(200, 208, 208, 7), scale, label)
+    return chart
+
+
+def _scatter(plot: Plot, dots: pd.DataFrame, across: str, up: str, scale: Scale, diameter: float) -> None:
+    ringed = dots[dots["ringed"]]
+    plot.circles(dots[across], dots[up], diameter, GREY, 0.25, scale.of(dots["value"]))
+    plot.circles(ringed[across], ringed[up], diameter + 4.5, INK, 1)
+
+
+def connectome_caption(regions: pd.DataFrame) -> str:
+    order = (
+        "Regions are ordered by network, so networks show as red blocks on the diagonal."
+        if regions["network"].notna().any()
+        else "The atlas names no networks, so regions are in the atlas's order."
+    )
+    thinned = f" {MOST_CELLS} evenly spaced regions of {len(regions):,} are drawn." * (len(regions) > MOST_CELLS)
+    return f"Each cell is the correlation of two regions. {order} Grey regions are not covered.{thinned}"
+
+
+def draw_connectomes(connectomes: Mapping[str, Floats], regions: pd.DataFrame) -> Chart:
+    """Draw each (regions, regions) matrix under its title, all on one scale."""
+    count, columns = len(regions), min(len(connectomes), 2)
+    shown = by_network(regions).index[evenly(count, MOST_CELLS)]
+    borders, names = network_blocks(regions["network"])
+    y = Axis(count, 0, "Region", names, size=7) if names else Axis(count, 0, "Region")
+    x = replace(y, start=0, end=count, turn=90 * bool(names))
+    margin = y.room() + 24
+    side = min((PAGE_WIDTH - margin - 60) / columns - 10, 330)
+    left = (PAGE_WIDTH + margin - 50 - columns * (side + 10)) / 2
+    chart = Chart(-(-len(connectomes) // columns) * (side + 20) + margin)
+    for number, (title, connectome) in enumerate(connectomes.items()):
+        row, column = divmod(number, columns)
+        plot = chart.plot(
+            Box(left + column * (side + 10), 20 + row * (side + 20), side, side),
+            x if number + columns >= len(connectomes) else x.bare(),
+            y.bare() if column else y,
+            short(title, 40),
+            lines=False,
+        )
+        plot.picture(connectome[np.ix_(shown, shown)], CORRELATION)
+        plot.segments((borders, borders), (0, count), INK, 0.2)
+        plot.segments((0, count), (borders, borders), INK, 0.2)
+    bar = Box(left + columns * (side + 10) + 32, 20 + 0.2 * side, 8, 0.6 * side)
+    chart.colour_bar(bar, CORRELATION, "Pearson r", [-1, 0, 1])
+    return chart
