@@ -62,7 +62,7 @@ RUN cd /usr/share/doc/bids-brainode && python list_licences.py > libraries.tsv &
 # NOTICE says what each of these licences covers.
 LABEL org.opencontainers.image.title="bids-brainode" \
       org.opencontainers.image.description="Connectomes and anomaly reports from fMRIPrep derivatives" \
-      org.opencontainers.image.licenses="Apache-2.0 AND CC-BY-NC-SA-3.0 AND LicenseRef-HCP-Open-Access AND MIT AND LicenseRef-Third-Party"
+      org.opencontainers.image.licenses="Apache-2.0 AND CC-BY-NC-SA-3.0 AND LicenseRef-HCP-Open-Access AND BSD-3-Clause AND MIT AND LicenseRef-Third-Party"
 
 ENTRYPOINT ["bids-brainode"]
 CMD ["--help"]

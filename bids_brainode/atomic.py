@@ -2,7 +2,22 @@
 
 import os
 import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from pathlib import Path
+
+_SCRATCH = ContextVar("scratch", default=False)
+
+
+@contextmanager
+def as_scratch() -> Iterator[None]:
+    """What is written meanwhile dies with the job, so nobody need wait for it to reach the disk."""
+    token = _SCRATCH.set(True)
+    try:
+        yield
+    finally:
+        _SCRATCH.reset(token)
 
 
 def write_bytes(path: Path, content: bytes) -> None:
@@ -15,7 +30,8 @@ def write_bytes(path: Path, content: bytes) -> None:
             stream.write(content)
             stream.flush()
             # A full disk or a lost node can otherwise surface only after the rename.
-            os.fsync(stream.fileno())
+            if not _SCRATCH.get():
+                os.fsync(stream.fileno())
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)

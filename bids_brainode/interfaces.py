@@ -147,9 +147,8 @@ class ExtractTimeSeries(_Step):
         beside = _sidecar_of(inputs.bold_file)
         metadata = inputs.metadata or (read_json(beside) if beside.exists() else {})
         kept = read_numbers(Path(inputs.outliers_file))["outlier"].to_numpy() == 0 if inputs.outliers_file else None
-        # The import stays in the main thread, because imports in two can deadlock.
-        meanwhile = (lambda: [*map(import_module, inputs.preload)]) if inputs.preload else None
-        extracted = extract(bold, inputs.mask_file and Path(inputs.mask_file), atlases, metadata, kept, meanwhile)
+        mask = inputs.mask_file and Path(inputs.mask_file)
+        extracted = extract(bold, mask, atlases, metadata, kept, inputs.preload)
         sources = [path for path in (inputs.bold_file, inputs.mask_file) if path]
         written = [
             derivatives.write_raw(folder / f"{source_stem(bold)}_atlas-{atlas.label}", series, sources)
@@ -341,7 +340,8 @@ class Score(_Step):
             whole, notes = derivatives.person_scores(scores.z, scores.p), scores.notes
         else:
             found, _ = _with_model("hyperbrain", inputs, lambda model: score_run(series, model))
-            members = [tuple(np.take(series.names, group)) for group in found.members]
+            names = np.array(series.names)
+            members = [tuple(names[list(group)]) for group in found.members]
             columns = {"onset": found.onsets, "duration": found.durations, "regions": members, "score": found.scores}
             hyperedges = pd.DataFrame(columns).assign(direction=np.nan)
             regions = pd.DataFrame({"region": series.names, "score": found.regions})

@@ -7,8 +7,6 @@ from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 from typing import TypeVar
 
-from tqdm.contrib.logging import tqdm_logging_redirect
-
 from bids_brainode.errors import InputError
 
 logger = logging.getLogger("bids_brainode")
@@ -55,6 +53,8 @@ def progress(items: Collection[Item], task: str) -> Iterator[Item]:
 def progress_of(items: Iterable[Item], total: int, task: str) -> Iterator[Item]:
     logger.info("%s (%d).", task, total)
     if sys.stderr.isatty():
+        from tqdm.contrib.logging import tqdm_logging_redirect
+
         with tqdm_logging_redirect(items, total=total, desc=task, leave=False) as bar:
             yield from bar
         return

@@ -6,6 +6,7 @@ import subprocess
 import sys
 from dataclasses import dataclass
 from pathlib import Path
+from unittest.mock import Mock
 
 os.environ["NIPYPE_NO_ET"] = "1"
 # As the app does, before NumPy is imported: results then agree bit for bit with its subprocesses'.
@@ -63,7 +64,7 @@ def demo_output(demo, tmp_path):
 class InlinePool:
     """Stands in for the worker pool, so that a test does not wait for a new process to import PyTorch."""
 
-    def __init__(self, size, prepare):
+    def __init__(self, size, prepare, ready=()):
         pass
 
     def __enter__(self):
@@ -82,6 +83,7 @@ def app(monkeypatch, capsys):
     from bids_brainode.cli.app import main
 
     monkeypatch.setattr("bids_brainode.workflows.participant.Pool", InlinePool)
+    monkeypatch.setattr("bids_brainode.workflows.pool.Worker", Mock())
     monkeypatch.setattr(os, "environ", os.environ.copy())
 
     def run(*arguments, code=0, reports=False):

@@ -3,6 +3,7 @@
 import argparse
 import sys
 from collections.abc import Callable
+from contextlib import closing
 from dataclasses import fields
 from typing import Any
 
@@ -16,6 +17,7 @@ from bids_brainode.settings import (
     Settings,
     motion_filter_problem,
 )
+from bids_brainode.workflows import pool
 
 AMOUNT, SHARE, COUNT = number(float, 0), number(float, 0, 1), number(int, 0)
 
@@ -206,12 +208,14 @@ def main(arguments: list[str] | None = None) -> int:
 
 
 def _run_level(settings: Settings, command: list[str]) -> int:
-    from bids_brainode.io.provenance import Job
+    if settings.level == "group":
+        from bids_brainode.io.provenance import Job
+        from bids_brainode.workflows.group import run_group_level
 
-    if settings.level == "participant":
+        return run_group_level(settings, Job(command))
+    # The first worker imports its libraries while this process imports its own, and finds the runs.
+    with closing(pool.Worker("bids_brainode.workflows.participant", "bids_brainode.workflows.run")) as worker:
+        from bids_brainode.io.provenance import Job
         from bids_brainode.workflows.participant import run_participant_level
 
-        return run_participant_level(settings, Job(command))
-    from bids_brainode.workflows.group import run_group_level
-
-    return run_group_level(settings, Job(command))
+        return run_participant_level(settings, Job(command), [worker])

@@ -5,12 +5,11 @@ regions at once, so giving less weight to such frequencies and volumes takes the
 """
 
 import numpy as np
-from scipy.fft import dct, idct
-from scipy.ndimage import gaussian_filter1d
+import scipy
 
 from bids_brainode.arrays import Floats, Mask
 from bids_brainode.errors import InputError
-from bids_brainode.signal.resampling import interpolate, measured_share, native_grid
+from bids_brainode.signal.resampling import gap_patterns, interpolate, measured_share, native_grid
 from bids_brainode.timeseries import TimeSeries
 
 # In Hz: from fMRIPrep's cosine drifts to the Nyquist frequency of a TR of 2 s, above which lies most breathing.
@@ -32,9 +31,9 @@ def broadband(series: TimeSeries) -> Floats:
     grid, matrix = native_grid(series.times, series.tr), np.full((len(series.regions),) * 2, np.nan)
     varying = np.fmax.reduce(series.values) > np.fmin.reduce(series.values)
     values = series.values[:, varying]
-    patterns, pattern_of_region = np.unique(~np.isnan(values), axis=1, return_inverse=True)
-    shares = [measured_share(1.0 * pattern, series.times, series.tr, grid) for pattern in patterns.T]
-    present = np.reshape(shares, (-1, len(grid))).T[:, pattern_of_region.ravel()] >= 0.5
+    present = np.empty((len(grid), values.shape[1]), bool)
+    for seen, regions in gap_patterns(values):
+        present[:, regions] = measured_share(1.0 * seen, series.times, series.tr, grid)[:, None] >= 0.5
     hertz = np.arange(len(grid)) / (2 * len(grid) * series.tr)
     if present.any(1).sum() - (hertz < BAND[0]).sum() < 3:
         return matrix
@@ -59,17 +58,18 @@ def _weighted(bridged: Floats, present: Mask, hertz: Floats) -> Floats:
 
     spectrum, band = _to_frequency(padded), ~slow & ~fast
     power = _power(spectrum[band])
-    spectrum[band] /= (power / gaussian_filter1d(power, NEIGHBOURHOOD / hertz[1], axis=0)) ** FREQUENCY_EXPONENT
+    around = scipy.ndimage.gaussian_filter1d(power, NEIGHBOURHOOD / hertz[1], axis=0)
+    spectrum[band] /= (power / around) ** FREQUENCY_EXPONENT
     volumes = _unit(_to_time(spectrum)[kept])
     return _unit(volumes / _power(volumes) ** VOLUME_EXPONENT)
 
 
 def _to_frequency(signals: Floats) -> Floats:
-    return dct(signals, axis=0, norm="ortho")
+    return scipy.fft.dct(signals, axis=0, norm="ortho")
 
 
 def _to_time(spectrum: Floats) -> Floats:
-    return idct(spectrum, axis=0, norm="ortho")
+    return scipy.fft.idct(spectrum, axis=0, norm="ortho")
 
 
 def _power(rows: Floats) -> Floats:

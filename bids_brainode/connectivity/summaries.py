@@ -2,8 +2,7 @@
 
 import numpy as np
 import pandas as pd
-from scipy.spatial.distance import pdist
-from scipy.special import betaincinv
+import scipy
 
 from bids_brainode.arrays import Floats
 
@@ -52,7 +51,7 @@ class EdgeCorrelation:
 
 def chance_median(people: int) -> float:
     """The median |r| of unrelated Gaussian values, whose r² follows a beta distribution."""
-    return float(np.sqrt(betaincinv(0.5, people / 2 - 1, 0.5))) if people >= 3 else np.nan
+    return float(np.sqrt(scipy.special.betaincinv(0.5, people / 2 - 1, 0.5))) if people >= 3 else np.nan
 
 
 def is_far_above_chance(median: float, people: int) -> bool:
@@ -62,4 +61,4 @@ def is_far_above_chance(median: float, people: int) -> bool:
 
 def edge_distances(regions: pd.DataFrame) -> Floats:
     """In mm, in the order of the upper triangle."""
-    return pdist(regions[["x", "y", "z"]].to_numpy(float))
+    return scipy.spatial.distance.pdist(regions[["x", "y", "z"]].to_numpy(float))

@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -136,7 +137,7 @@ def extract(
     atlases: Sequence[Atlas],
     metadata: Mapping[str, Any],
     kept: Mask | None = None,
-    meanwhile: Callable[[], object] | None = None,
+    preload: Sequence[str] = (),
 ) -> list[TimeSeries]:
     """Each atlas's region means, with the timing in `metadata`. The other arguments are those of `region_means`."""
     volumes, header_tr = read_header(path)
@@ -145,7 +146,7 @@ def extract(
         (atlas for atlas in atlases if "space" in entities_of(path) and not choose_image([path], atlas)), None
     ):
         raise InputError(missing_space([path], misfit))
-    read = region_means(path, mask, atlases, np.ones(volumes, bool) if kept is None else kept, meanwhile)
+    read = region_means(path, mask, atlases, np.ones(volumes, bool) if kept is None else kept, preload)
     for atlas, means in zip(atlases, read, strict=True):
         notes = [*filter(None, [space_note(path, atlas) if "space" in entities_of(path) else None]), *atlas.notes]
         if not mask and not atlas.is_cifti:
@@ -174,12 +175,12 @@ def read_header(path: Path) -> tuple[int, float | None]:
 
 
 def region_means(
-    path: Path, mask: Path | None, atlases: Sequence[Atlas], kept: Mask, meanwhile: Callable[[], object] | None = None
+    path: Path, mask: Path | None, atlases: Sequence[Atlas], kept: Mask, preload: Sequence[str] = ()
 ) -> list[RegionMeans]:
     """Average each region's voxels that lie in the mask, and are finite and not empty in the `kept` volumes.
 
     Overlapping maps are instead fitted to those voxels together, by least squares.
-    With `meanwhile`, a second thread reads the image while this one calls that.
+    The modules in `preload` are imported meanwhile, on a second core.
     """
     read: Callable[[], tuple[Floats, Mask]]
     if path.name.endswith(".dtseries.nii"):
@@ -195,9 +196,10 @@ def region_means(
         add_up = partial(_sum_voxels, path, image.dataobj, members, brain, kept)
         read = partial(_sum_usable, add_up, (abs(members).sum(0) > 0) & brain)
     with ThreadPoolExecutor(1) as reader:
-        if meanwhile:
-            read = reader.submit(read).result
-            meanwhile()
+        # The imports stay in this thread, because imports in two can deadlock.
+        read = reader.submit(read).result if preload else read
+        for module in preload:
+            import_module(module)
         with reading(path):
             sums, usable = read()
     cuts = np.cumsum([len(atlas.names) for atlas in atlases])[:-1]

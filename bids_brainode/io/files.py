@@ -54,8 +54,12 @@ def reading(path: Path) -> Iterator[None]:
 
 
 def checksum(path: Path) -> str:
+    digest = hashlib.sha256()
     with reading(path), path.open("rb") as stream:
-        return hashlib.file_digest(stream, "sha256").hexdigest()
+        # In large blocks, since each has to wait for the interpreter while another thread imports.
+        while block := stream.read(2**24):
+            digest.update(block)
+    return digest.hexdigest()
 
 
 def same_content(paths: Sequence[Path]) -> bool:

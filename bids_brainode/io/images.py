@@ -17,6 +17,8 @@ from bids_brainode.io.files import check_limit, reading
 
 # No data shrink more than this under gzip.
 BEST_COMPRESSION = 1032
+# Each block has to wait for the interpreter while another thread imports, so fewer are faster.
+igzip.READ_BUFFER_SIZE = 2**22
 
 
 def open_image(path: Path, limit: str = "voxels in a volume") -> Any:
@@ -102,13 +104,12 @@ def _places(axis: Any) -> list[tuple[object, ...]]:
 
 
 def stream_volumes(path: Path, proxy: Any) -> Iterator[Any]:
-    """Yield the stored values, one volume at a time."""
-    size = int(np.prod(proxy.shape[:3])) * proxy.dtype.itemsize
+    """Yield the stored values, one volume at a time. Each is written over the last."""
+    content = bytearray(int(np.prod(proxy.shape[:3])) * proxy.dtype.itemsize)
     with igzip.open(path) if path.suffix == ".gz" else path.open("rb") as stream:
         stream.read(proxy.offset)
         for volume in range(proxy.shape[3]):
-            content = stream.read(size)
-            if len(content) < size:
+            if stream.readinto(content) < len(content):
                 raise InputError(f"{path} is truncated: it ends in volume {volume + 1} of {proxy.shape[3]}.")
             yield np.frombuffer(content, proxy.dtype)
         # gzip verifies its checksum only at the end of the file.

@@ -121,8 +121,9 @@ def _count(name: str, clock: Floats, tr: float, path: Path) -> Integers:
 
 def _is_artificial(values: Floats, steps: Floats) -> bool:
     """A count that runs down, stalls or starts again; or a flag or a code."""
-    usual = np.median(steps)
-    counts = (steps >= 0).all() or (steps <= 0).all() or (usual and np.isclose(steps, usual, rtol=0.02).mean() > 0.8)
+    usual = np.sort(steps)[len(steps) // 2]
+    is_steady = usual and (np.abs(steps - usual) <= 0.02 * abs(usual)).sum() > 0.8 * len(steps)
+    counts = (steps >= 0).all() or (steps <= 0).all() or is_steady
     return bool(counts or ((values == values.round()).all() and len(np.unique(values)) <= FEW_LEVELS))
 
 

@@ -11,7 +11,7 @@ import pandas as pd
 from bids_brainode.io.summaries import Summary
 from bids_brainode.io.tables import read_table
 from bids_brainode.normative.covariates import ACQUISITION
-from bids_brainode.reports.drawing import BLUE, GREEN, INK, ORANGE, PURPLE, SKY, VERMILION
+from bids_brainode.reports.style import BLUE, GREEN, INK, ORANGE, PURPLE, SKY, VERMILION
 from bids_brainode.reports.tables import ALPHA
 
 GROUP_COLOURS = (BLUE, VERMILION, GREEN, PURPLE, ORANGE, SKY, INK)

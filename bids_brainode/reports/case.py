@@ -11,10 +11,10 @@ from bids_brainode.io.summaries import read_summaries, replace_case_report
 from bids_brainode.messages import progress
 from bids_brainode.reports.analysis import Analysis
 from bids_brainode.reports.charts import PAGE_WIDTH, Axis, Box, Chart, Scale
-from bids_brainode.reports.drawing import BLUE, FAINT, GREY, INK, SIGNED, VERMILION, short
 from bids_brainode.reports.page import NOT_NORMAL, Panel, Section, draw_panels, render, write_page
 from bids_brainode.reports.participant import draw_findings, draw_timeline, read_hyperedges
 from bids_brainode.reports.regions import regions_caption
+from bids_brainode.reports.style import BLUE, FAINT, GREY, INK, SIGNED, VERMILION, short
 from bids_brainode.reports.tables import ALPHA, P_FORMAT, counted, formatted, tabulate
 
 LISTED = 5

@@ -19,7 +19,7 @@ from numpy.typing import ArrayLike
 from PIL import Image, ImageColor
 
 from bids_brainode.arrays import Floats, Integers
-from bids_brainode.reports.drawing import FONT_SIZE, GREY, INK, WIDTH
+from bids_brainode.reports.style import FONT_SIZE, GREY, INK, WIDTH
 
 PAGE_WIDTH = 72 * WIDTH
 TICK = 3.5

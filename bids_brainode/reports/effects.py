@@ -12,7 +12,9 @@ from matplotlib.colors import Normalize
 from matplotlib.figure import Figure
 
 from bids_brainode.arrays import Floats
-from bids_brainode.reports.drawing import (
+from bids_brainode.reports.drawing import canvas
+from bids_brainode.reports.strips import GOLDEN_RATIO
+from bids_brainode.reports.style import (
     BLUE,
     FAINT,
     GREY,
@@ -21,11 +23,9 @@ from bids_brainode.reports.drawing import (
     VERMILION,
     WIDTH,
     by_network,
-    canvas,
     network_blocks,
     short,
 )
-from bids_brainode.reports.strips import GOLDEN_RATIO
 from bids_brainode.reports.tables import ALPHA
 
 MOST_EDGES_DRAWN = 200

@@ -17,9 +17,10 @@ from bids_brainode.io.summaries import read_summaries
 from bids_brainode.io.tables import read_connectome
 from bids_brainode.reports import group_sample, group_scores, group_tests
 from bids_brainode.reports.analysis import Analysis
-from bids_brainode.reports.drawing import BLUE, GREEN, GREY, ORANGE, canvas, house_style
+from bids_brainode.reports.drawing import canvas, house_style
 from bids_brainode.reports.page import Panel, Section, draw_panels, write_page
 from bids_brainode.reports.regions import connectome_caption, draw_connectomes
+from bids_brainode.reports.style import BLUE, GREEN, GREY, ORANGE
 from bids_brainode.reports.tables import ALPHA, tabulate
 
 Panels = dict[str, Callable[[Analysis], Panel]]

@@ -4,9 +4,10 @@ import pandas as pd
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from bids_brainode.reports.analysis import Analysis
-from bids_brainode.reports.drawing import canvas, short
+from bids_brainode.reports.drawing import canvas
 from bids_brainode.reports.page import Panel
 from bids_brainode.reports.strips import draw_strips, strips_height
+from bids_brainode.reports.style import short
 from bids_brainode.reports.tables import counted, tabulate
 
 BALANCED = {"mean_fd": "Mean FD (mm)", "minutes_kept": "Minutes kept", "share_filled": "Samples filled"}

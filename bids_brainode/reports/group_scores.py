@@ -5,19 +5,12 @@ import pandas as pd
 from matplotlib.ticker import PercentFormatter
 
 from bids_brainode.reports.analysis import Analysis
-from bids_brainode.reports.drawing import (
-    BLUE,
-    DEVIATION,
-    GREY,
-    INK,
-    UNSIGNED,
-    canvas,
-    short,
-)
+from bids_brainode.reports.drawing import canvas
 from bids_brainode.reports.page import NOT_NORMAL, Panel
 from bids_brainode.reports.participant import LISTED_REGIONS, read_hyperedges
 from bids_brainode.reports.regions import draw_regions, regions_caption
 from bids_brainode.reports.strips import draw_strips, strips_height
+from bids_brainode.reports.style import BLUE, DEVIATION, GREY, INK, UNSIGNED, short
 from bids_brainode.reports.tables import ALPHA, counted, tabulate
 
 NO_P = "There are too few controls for p-values."

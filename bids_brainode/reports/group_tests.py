@@ -13,9 +13,10 @@ from bids_brainode.io.tables import read_table
 from bids_brainode.messages import logger
 from bids_brainode.reports import effects
 from bids_brainode.reports.analysis import Analysis
-from bids_brainode.reports.drawing import NO_METADATA, house_style, laid_out, svg_as_data_uri
+from bids_brainode.reports.drawing import NO_METADATA, house_style, laid_out
 from bids_brainode.reports.page import Panel
 from bids_brainode.reports.regions import has_coordinates
+from bids_brainode.reports.style import svg_as_data_uri
 from bids_brainode.reports.tables import ALPHA, Cell, Table, formatted, tabulate
 
 DPI, MOST_ROWS = 300, 200

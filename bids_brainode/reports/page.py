@@ -5,18 +5,20 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
-from matplotlib.figure import Figure
 
 from bids_brainode import __version__
 from bids_brainode.atomic import write_text
 from bids_brainode.errors import without_folders
 from bids_brainode.io.methods import works_cited
 from bids_brainode.reports.charts import Chart
-from bids_brainode.reports.drawing import as_data_uri, svg_as_data_uri
+from bids_brainode.reports.style import svg_as_data_uri
 from bids_brainode.reports.tables import Table
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 logger = logging.getLogger(__name__)
 Subject = TypeVar("Subject")
@@ -29,7 +31,7 @@ class Panel:
     """`reading` says how to read the figure, `finding` what it shows this time, and `caution` what it cannot show."""
 
     reading: str = ""
-    figure: Chart | Figure | None = None
+    figure: "Chart | Figure | None" = None
     tables: Sequence[Table] = ()
     finding: str = ""
     caution: str = ""
@@ -81,8 +83,12 @@ def render(template: str, **content: Any) -> str:
 
 def _draw(title: str, panel: Panel) -> Drawn:
     figure, image = panel.figure, panel.image
-    if figure:
-        image = svg_as_data_uri(figure.as_svg()) if isinstance(figure, Chart) else as_data_uri(figure)
+    if isinstance(figure, Chart):
+        image = svg_as_data_uri(figure.as_svg())
+    elif figure:
+        from bids_brainode.reports.drawing import as_data_uri
+
+        image = as_data_uri(figure)
     return Drawn(title, replace(panel, figure=None), image)
 
 

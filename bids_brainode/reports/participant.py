@@ -15,18 +15,10 @@ from bids_brainode.io.names import RUN_FILES, entities_of, stem_of, without
 from bids_brainode.io.records import Record, read_records
 from bids_brainode.io.tables import read_table
 from bids_brainode.reports.charts import Axis, Chart
-from bids_brainode.reports.drawing import (
-    BLUE,
-    FAINT,
-    GREY,
-    SIGNED,
-    UNSIGNED,
-    VERMILION,
-    short,
-)
 from bids_brainode.reports.page import NOT_NORMAL, Panel, Section, draw_panels, write_page
 from bids_brainode.reports.regions import draw_regions, regions_caption
 from bids_brainode.reports.run import Run, carpets, connectome, motion, self_check, time_axis, timed_chart, traces
+from bids_brainode.reports.style import BLUE, FAINT, GREY, SIGNED, UNSIGNED, VERMILION, short
 from bids_brainode.reports.tables import ALPHA, P_FORMAT, counted, formatted, tabulate
 
 LISTED_REGIONS, LISTED_HYPEREDGES, NAMED_MEMBERS = 5, 6, 10

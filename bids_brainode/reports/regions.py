@@ -6,11 +6,12 @@ from functools import cache
 
 import numpy as np
 import pandas as pd
-from matplotlib.figure import Figure
 
 from bids_brainode.arrays import Floats
+from bids_brainode.io.files import read_json
 from bids_brainode.reports.charts import PAGE_WIDTH, Axis, Box, Chart, Plot, Scale
-from bids_brainode.reports.drawing import GREY, INK, SIGNED, UNSIGNED, by_network, evenly, network_blocks, short
+from bids_brainode.reports.style import GREY, INK, SIGNED, UNSIGNED, by_network, evenly, network_blocks, short
+from bids_brainode.settings import BUNDLED
 
 BRAIN_MARGIN_MM = 6
 MOST_CELLS = 400
@@ -51,13 +52,8 @@ def draw_regions(
 
 @cache
 def outline(direction: str) -> Floats:
-    """nilearn's glass brain, seen along x or z, as (points, 2) in MNI mm. A row of NaN parts the strokes."""
-    from nilearn.plotting.displays import GlassBrainAxes  # slow to import, and not every page has a brain
-
-    ax = GlassBrainAxes(Figure().add_subplot(), direction, None).ax
-    paths = ((patch.get_transform() - ax.transData).transform_path(patch.get_path()) for patch in ax.patches)
-    strokes = (stroke for path in paths for stroke in path.to_polygons(closed_only=False))
-    return np.vstack([part for stroke in strokes for part in (stroke, [np.nan, np.nan])])
+    """The glass brain, seen along x or z, as (points, 2) in MNI mm. A row of NaN parts the strokes."""
+    return np.array(read_json(BUNDLED / "glass_brain.json")[direction], float)
 
 
 def _on_brain(dots: pd.DataFrame, scale: Scale, diameter: float, label: str) -> Chart:

@@ -16,9 +16,9 @@ from bids_brainode.io.records import Record
 from bids_brainode.io.tables import read_connectome, read_table
 from bids_brainode.io.timing import Timing
 from bids_brainode.reports.charts import PAGE_WIDTH, Axis, Box, Chart, Plot, Scale
-from bids_brainode.reports.drawing import AMBER, BLUE, GREY, INK, VERMILION, by_network, evenly, short
 from bids_brainode.reports.page import Panel
 from bids_brainode.reports.regions import connectome_caption, draw_connectomes
+from bids_brainode.reports.style import AMBER, BLUE, GREY, INK, VERMILION, by_network, evenly, short
 from bids_brainode.reports.tables import counted, formatted
 from bids_brainode.signal.confounds import UNFILTERED
 from bids_brainode.signal.resampling import Z_90, measured_share

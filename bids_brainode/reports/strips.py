@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
-from bids_brainode.reports.drawing import INK, short
+from bids_brainode.reports.style import INK, short
 
 GOLDEN_RATIO = (1 + 5**0.5) / 2
 

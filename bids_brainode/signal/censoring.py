@@ -1,7 +1,7 @@
 """Deciding which volumes not to trust, and whether enough of a run is left."""
 
 import numpy as np
-from scipy.ndimage import label
+import scipy
 
 from bids_brainode.arrays import Floats, Mask
 
@@ -25,7 +25,7 @@ def neighbours(jolts: Mask, before: int, after: int) -> Mask:
 
 def short_stretches(kept: Mask, tr: float, seconds: float) -> Mask:
     """The kept volumes whose unbroken stretch lasts under `seconds`."""
-    stretches, _ = label(kept)
+    stretches, _ = scipy.ndimage.label(kept)
     return kept & ((np.bincount(stretches) * tr).round(6) < seconds)[stretches]
 
 

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import scipy
 from numpy.typing import ArrayLike
-from scipy.fft import dct
 
 from bids_brainode.arrays import Floats, Mask
 from bids_brainode.errors import InputError
@@ -271,6 +271,6 @@ def passband_dof(basis: Floats, kept: Mask, tr: float, high_pass: float, low_pas
     in_band = (frequencies >= high_pass) & (frequencies <= (low_pass or np.inf))
     padded = np.zeros((len(kept), basis.shape[1]))
     padded[kept] = basis
-    spent = (dct(padded, axis=0, norm="ortho")[in_band] ** 2).sum()
+    spent = (scipy.fft.dct(padded, axis=0, norm="ortho")[in_band] ** 2).sum()
     # Gaps spread the band's functions, so the estimate must not exceed what regression leaves in all bands.
     return float(np.clip(in_band.mean() * kept.sum() - spent, 0, kept.sum() - basis.shape[1]))

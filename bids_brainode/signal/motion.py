@@ -7,8 +7,7 @@ The chest moves the magnetic field, and so the image, at every breath. A fast TR
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.ndimage import median_filter, uniform_filter1d
-from scipy.signal import butter, filtfilt, find_peaks, iirnotch, welch
+import scipy
 
 from bids_brainode.arrays import Floats
 from bids_brainode.errors import InputError
@@ -76,13 +75,15 @@ def breathing_rate(steps: Floats, tr: float) -> float | None:
         return None
     # Give every stretch of the run the same say, so that a restless minute cannot drown the breathing of the rest.
     size = np.linalg.norm(steps, axis=1)
-    scale = np.maximum(size, 2 * median_filter(size, segment // 2, mode="mirror")).clip(1e-9)
-    hertz, power = welch(steps / scale[:, None], 1 / tr, nperseg=segment, nfft=8 * segment, detrend=False, axis=0)
+    scale = np.maximum(size, 2 * scipy.ndimage.median_filter(size, segment // 2, mode="mirror")).clip(1e-9)
+    hertz, power = scipy.signal.welch(
+        steps / scale[:, None], 1 / tr, nperseg=segment, nfft=8 * segment, detrend=False, axis=0
+    )
     # Welch halves the last bin, which would hide breathing at the Nyquist frequency.
     rates, power = 60 * hertz[:-1], power[:-1].sum(1)
     plausible = (rates >= BREATHING_RATES[0]) & (rates <= BREATHING_RATES[1])
     # The slow end is the flank of real motion, so it cannot be a peak. The fast end can.
-    peaks, _ = find_peaks(np.append(power[plausible], 0), PROMINENCE * np.median(power[plausible]))
+    peaks, _ = scipy.signal.find_peaks(np.append(power[plausible], 0), PROMINENCE * np.median(power[plausible]))
     return round(float(rates[plausible][peaks[power[plausible][peaks].argmax()]]), 1) if len(peaks) else None
 
 
@@ -99,7 +100,7 @@ def _rhythm(steps: Floats, tr: float, slowest: float, fastest: float) -> Floats:
         limit = np.maximum(6 * np.quantile(np.abs(rest), 0.25, axis=0), 0.6 * limit)
         rhythm = band_pass(rhythm + rest.clip(-limit, limit), tr, slowest / 60, fastest / 60 + 1e-9)
     # Restlessness has power in the band too, so no breath may be far deeper than those of the stillest stretches.
-    unrest = uniform_filter1d(np.abs(steps - rhythm).sum(1), round(10 / tr))
+    unrest = scipy.ndimage.uniform_filter1d(np.abs(steps - rhythm).sum(1), round(10 / tr))
     deepest = 3 * rhythm[unrest <= np.quantile(unrest, 0.25)].std(0)
     return rhythm.clip(-deepest, deepest)
 
@@ -113,7 +114,7 @@ def _stop_band(position: Floats, tr: float, slowest: float, fastest: float | Non
                 f"A TR of {tr:g} s samples nothing faster than {nyquist:.3g} breaths a minute. "
                 "Lower --band-stop-min, or use the notch, which follows breathing to where it is aliased."
             )
-        coefficients, applied = butter(2, slowest, fs=rate), MotionFilter("lp", slowest)
+        coefficients, applied = scipy.signal.butter(2, slowest, fs=rate), MotionFilter("lp", slowest)
     else:
         # What is faster than the Nyquist frequency shows at its mirror image.
         aliased = np.abs((np.linspace(slowest, fastest, 1001) + nyquist) % rate - nyquist)
@@ -124,5 +125,6 @@ def _stop_band(position: Floats, tr: float, slowest: float, fastest: float | Non
                 "Narrow the stop band, or give --motion-filter-type none."
             )
         centre = (low + high) / 2
-        coefficients, applied = iirnotch(centre, centre / (high - low), fs=rate), MotionFilter("notch", low, high)
-    return filtfilt(*coefficients, position, axis=0, padtype="constant", padlen=len(position) - 1), applied
+        coefficients = scipy.signal.iirnotch(centre, centre / (high - low), fs=rate)
+        applied = MotionFilter("notch", low, high)
+    return scipy.signal.filtfilt(*coefficients, position, axis=0, padtype="constant", padlen=len(position) - 1), applied

@@ -1,9 +1,11 @@
 """Time grids, how much of each sample was measured, and the simple fills that BrainODE is compared with."""
 
+from collections import defaultdict
+from collections.abc import Iterator
 from typing import Literal
 
 import numpy as np
-import scipy  # Its parts load when first used, which spares the parent process most of a second.
+import scipy
 
 from bids_brainode.arrays import Floats, Mask
 from bids_brainode.timeseries import TimeSeries
@@ -48,18 +50,24 @@ def censoring_at(series: TimeSeries, times: Floats) -> tuple[Floats, Mask]:
     return measured, kept < 0.5
 
 
+def gap_patterns(signals: Floats) -> Iterator[tuple[Mask, list[int]]]:
+    """Each pattern of present samples in (samples, regions), with the regions that share it."""
+    sharing: dict[bytes, list[int]] = defaultdict(list)
+    for region, present in enumerate(~np.isnan(signals.T)):
+        sharing[present.tobytes()].append(region)
+    return ((np.frombuffer(pattern, bool), regions) for pattern, regions in sharing.items())
+
+
 def interpolate(signals: Floats, times: Floats, query_times: Floats, method: Method) -> Floats:
     """Read (samples, regions) with NaN gaps at `query_times`. A region with no data stays NaN.
 
     Beyond the first and last measured sample, lines and splines hold its value instead of running away.
     """
     filled = np.full((len(query_times), signals.shape[1]), np.nan)
-    patterns, pattern_of_region = np.unique(~np.isnan(signals), axis=1, return_inverse=True)
-    for number, seen in enumerate(patterns.T):
+    for seen, regions in gap_patterns(signals):
         if not seen.any():
             continue
-        regions = pattern_of_region.ravel() == number
-        values, knots = signals[np.ix_(seen, regions)], times[seen]
+        values, knots = signals[:, regions][seen], times[seen]
         if method == "mean" or len(knots) == 1:
             filled[:, regions] = values.mean(0)
         else:

@@ -1,19 +1,29 @@
 """Caching and failure handling: a run is skipped if it is finished, else computed apart and then published."""
 
 import hashlib
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from bids_brainode import __version__
-from bids_brainode.atomic import write_bytes
+from bids_brainode.atomic import as_scratch, write_bytes
 from bids_brainode.errors import InputError, without_folders
 from bids_brainode.io.companions import input_files
 from bids_brainode.io.files import checksum, fingerprint, read_json
 from bids_brainode.io.folder import SETTINGS_FILE, check_claim, delete
 from bids_brainode.io.names import RUN_FILES, SOURCE_FILES, WORK_FILES, own_uri
-from bids_brainode.io.records import DamagedRecordError, Record, read_record, read_records, signature, write_record
+from bids_brainode.io.records import (
+    DamagedRecordError,
+    Record,
+    read_record,
+    read_records,
+    record_paths,
+    signature,
+    write_record,
+)
 from bids_brainode.io.tables import as_json
 from bids_brainode.messages import explain, logger
 from bids_brainode.settings import MODELS
@@ -43,10 +53,10 @@ def record_failure(task: RunTask, message: str) -> Outcome:
     atlases = [atlas.path.parent for atlas in task.atlases.values() if atlas.path]
     folders = [settings.input_dir, output, settings.work_dir, settings.models, settings.reference, *atlases]
     reason = without_folders(message, *folders, settings.participants_file)
-    try:
-        planned = _plan(task)
-    except InputError:
-        planned = [task.blank_record(label) for label in task.run.data]
+    planned = task.blank_records()
+    with suppress(InputError):
+        inputs = _inputs(task)
+        planned = [_with_key(task, record, inputs) for record in planned]
     for record in planned:
         try:
             earlier = _earlier(output, record)
@@ -59,7 +69,13 @@ def record_failure(task: RunTask, message: str) -> Outcome:
 
 
 def _process(task: RunTask) -> Outcome:
-    output, planned = task.settings.output_dir, _plan(task)
+    output = task.settings.output_dir
+    if task.context.has_spare_core and not task.run.problem and not record_paths(output, task.label):
+        # With no earlier results to compare them with, the input's checksums can be taken while the run is computed.
+        with ThreadPoolExecutor(1) as reader:
+            return Outcome(_make(task, task.blank_records(), reader.submit(_inputs, task).result))
+    inputs = _inputs(task)
+    planned = [_with_key(task, record, inputs) for record in task.blank_records()]
     check_earlier_runs(output, planned)
     reused, wanted = [], []
     for record in planned:
@@ -70,34 +86,41 @@ def _process(task: RunTask) -> Outcome:
         if earlier and earlier.status == "usable" and _is_outdated(earlier, record):
             logger.warning("The input of %s has changed, so its results are replaced.", record.name)
         wanted.append(record)
-    if not wanted:
-        return Outcome(reused=reused)
+    return Outcome(_make(task, wanted, lambda: inputs) if wanted else [], reused)
+
+
+def _make(task: RunTask, records: list[Record], inputs: Callable[[], dict[str, str]]) -> list[Record]:
     from bids_brainode.workflows.run import compute
 
     with TemporaryDirectory(dir=task.context.work) as folder:
-        made = compute(task, wanted, Path(folder))
+        with as_scratch():
+            made = [_with_key(task, record, inputs()) for record in compute(task, records, Path(folder))]
         # Two jobs with different settings can both have found the folder empty.
-        check_claim(output, SETTINGS_FILE, task.context.made_with)
+        check_claim(task.settings.output_dir, SETTINGS_FILE, task.context.made_with)
         for model in MODELS:
             if checksum(weights := task.settings.weights(model)) != task.context.made_with[f"{model}_weights"]:
                 raise InputError(f"{weights} changed while this job ran. Run it again.")
-        return Outcome([_publish(task, record, Path(folder)) for record in made], reused)
+        return [_publish(task, record, Path(folder)) for record in made]
 
 
-def _plan(task: RunTask) -> list[Record]:
-    """A record per atlas, with a key that changes with anything that the results depend on."""
+def _inputs(task: RunTask) -> dict[str, str]:
+    """The checksum of each file that the run reads."""
     if task.run.problem:
         raise InputError(task.run.problem)
     files = [*input_files(task.context.dataset.root, task.run), *filter(None, [task.regressed_events])]
-    inputs = {task.context.relative(path): checksum(path) for path in files}
-    records = []
-    for label in task.run.data:
-        record, norms = task.blank_record(label), task.norms.get(label)
-        key = fingerprint([__version__, inputs, record.settings, record.atlas_checksum])
-        reference_key = fingerprint([norms.checksum, norms.covariates]) if norms else None
-        record = replace(record, input_checksums=inputs, input_signature=signature(task.run.data[label]))
-        records.append(replace(record, key=key, reference_key=reference_key))
-    return records
+    return {task.context.relative(path): checksum(path) for path in files}
+
+
+def _with_key(task: RunTask, record: Record, inputs: dict[str, str]) -> Record:
+    """The key changes with anything that the results depend on."""
+    norms = task.norms.get(record.atlas)
+    return replace(
+        record,
+        input_checksums=inputs,
+        input_signature=signature(task.run.data[record.atlas]),
+        key=fingerprint([__version__, inputs, record.settings, record.atlas_checksum]),
+        reference_key=fingerprint([norms.checksum, norms.covariates]) if norms else None,
+    )
 
 
 def _earlier(output: Path, record: Record) -> Record | None:

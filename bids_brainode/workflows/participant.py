@@ -34,15 +34,15 @@ from bids_brainode.messages import explain, logger, progress_of, start_logging
 from bids_brainode.settings import MODELS, Settings
 from bids_brainode.workflows.cache import Outcome, process_run, record_failure
 from bids_brainode.workflows.origins import check_same_study
-from bids_brainode.workflows.pool import Lost, Pool
+from bids_brainode.workflows.pool import Lost, Pool, Worker
 from bids_brainode.workflows.selection import Selection, select
 from bids_brainode.workflows.tasks import Context, Norms, RunTask, result_settings
 
 POOLED_ENTITIES = ("sub", "ses", "task", "space", "cohort", "res", "den")
 
 
-def run_participant_level(settings: Settings, job: Job) -> int:
-    """Return the exit code: 1 if any run failed."""
+def run_participant_level(settings: Settings, job: Job, ready: Sequence[Worker] = ()) -> int:
+    """Return the exit code: 1 if any run failed. The `ready` workers were started ahead."""
     _check_reconstruction(settings)
     workers = _workers(settings)
     weights = _weights(settings)
@@ -55,7 +55,7 @@ def run_participant_level(settings: Settings, job: Job) -> int:
         tasks = _tasks(selection, context)
         start_logging(settings.verbose, job.log(output))
         write_provenance(job, settings, weights)
-        with Pool(context.workers, partial(_prepare_worker, settings.verbose, job.log(output), work)) as pool:
+        with Pool(context.workers, partial(_prepare_worker, settings.verbose, job.log(output), work), ready) as pool:
             outcomes, failures = _process(pool, tasks)
             failures |= _finish(pool, tasks)
     made = [record for outcome in outcomes for record in outcome.made]

@@ -6,10 +6,11 @@ import os
 import signal
 import threading
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from importlib import import_module
 from multiprocessing.connection import Connection, wait
-from multiprocessing.process import BaseProcess
 from typing import Any, Self, TypeVar
 
 Task = TypeVar("Task")
@@ -28,12 +29,34 @@ class Lost:
         return f"its worker died with exit code {self.exit_code}."
 
 
-class Pool:
-    """Up to `size` workers, which start when they are needed and then stay, so that each imports PyTorch once."""
+class Worker:
+    """A process that imports `modules`, and then waits to join a pool."""
 
-    def __init__(self, size: int, prepare: Callable[[], None]) -> None:
-        self._size, self._prepare = size, prepare
-        self._workers: dict[Connection, BaseProcess] = {}
+    def __init__(self, *modules: str) -> None:
+        # Forked processes can use neither CUDA nor the parent's BLAS threads safely.
+        context = multiprocessing.get_context("spawn")
+        self.connection, theirs = context.Pipe()
+        self._process = context.Process(target=_serve, args=(theirs, modules), daemon=True)
+        self._process.start()
+        theirs.close()
+
+    def close(self) -> int | None:
+        """Return its exit code."""
+        self._process.kill()
+        self._process.join()
+        self.connection.close()
+        return self._process.exitcode
+
+
+class Pool:
+    """Up to `size` workers, which start when they are needed and then stay, so that each imports PyTorch once.
+
+    Each calls `prepare` first. The `ready` ones were started ahead, and are taken before any other.
+    """
+
+    def __init__(self, size: int, prepare: Callable[[], None], ready: Iterable[Worker] = ()) -> None:
+        self._size, self._prepare, self._ready = size, prepare, list(ready)
+        self._workers: dict[Connection, Worker] = {}
 
     def __enter__(self) -> Self:
         return self
@@ -65,28 +88,25 @@ class Pool:
                 yield busy.pop(connection), result
 
     def _start(self) -> Connection:
-        # Forked processes can use neither CUDA nor the parent's BLAS threads safely.
-        context = multiprocessing.get_context("spawn")
-        ours, theirs = context.Pipe()
-        process = context.Process(target=_serve, args=(theirs, self._prepare), daemon=True)
-        process.start()
-        theirs.close()
-        self._workers[ours] = process
-        return ours
+        worker = self._ready.pop() if self._ready else Worker()
+        self._workers[worker.connection] = worker
+        # If it is dead already, sending its first task shows that.
+        with suppress(OSError):
+            worker.connection.send(self._prepare)
+        return worker.connection
 
     def _stop(self, connection: Connection) -> int | None:
-        process = self._workers.pop(connection)
-        process.kill()
-        process.join()
-        connection.close()
-        return process.exitcode
+        return self._workers.pop(connection).close()
 
 
-def _serve(connection: Connection, prepare: Callable[[], None]) -> None:
+def _serve(connection: Connection, modules: Sequence[str]) -> None:
     # Imports and figures make so many objects that collecting them as often as usual costs a tenth of the time.
     gc.set_threshold(100_000)
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     threading.Thread(target=_die_with_parent, daemon=True).start()
+    for module in modules:
+        import_module(module)
+    prepare = connection.recv()
     prepare()
     while True:
         function, task = connection.recv()

@@ -30,7 +30,7 @@ from bids_brainode.workflows.tasks import RunTask
 FEWEST_REGIONS = 4
 # Importing these takes about as long as reading an image, so a spare core does both at once.
 LATER_MODULES = ("bids_brainode.reconstruction", "bids_brainode.normative.model", "scipy.signal")
-REPORT_MODULES = ("bids_brainode.reports.participant", "nilearn.plotting.displays")
+REPORT_MODULES = ("bids_brainode.reports.participant",)
 
 
 def compute(task: RunTask, records: Sequence[Record], folder: Path) -> list[Record]:
@@ -57,13 +57,12 @@ def compute(task: RunTask, records: Sequence[Record], folder: Path) -> list[Reco
             for label, record in zip(labels, records, strict=True)
         ]
     else:
-        spare_core = settings.nprocs >= 2 * task.context.workers
         step = ExtractTimeSeries(
             bold_file=run.path,
             atlases=[task.atlases[label] for label in labels],
             metadata=read_metadata(task.context.dataset.root, run, run.path),
             outliers_file=outliers,
-            preload=[*LATER_MODULES, *REPORT_MODULES * settings.reports] if spare_core else [],
+            preload=[*LATER_MODULES, *REPORT_MODULES * settings.reports] if task.context.has_spare_core else [],
             **_given(mask_file=find_mask(run)),
         )
         extracted, opening = step.run(cwd=folder).outputs, opening + step.__desc__

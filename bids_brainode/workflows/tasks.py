@@ -40,6 +40,10 @@ class Context:
     work: Path
     workers: int
 
+    @property
+    def has_spare_core(self) -> bool:
+        return self.settings.nprocs >= 2 * self.workers
+
     def uri(self, path: Path) -> str:
         return f"bids:{link_to(self.dataset)}:{self.relative(path)}"
 
@@ -77,8 +81,11 @@ class RunTask:
     def regressed_events(self) -> Path | None:
         return None if self.settings.task_regression == "none" else self.events
 
+    def blank_records(self) -> list[Record]:
+        """What is known of the run with each atlas before any file is read."""
+        return [self.blank_record(label) for label in self.run.data]
+
     def blank_record(self, label: str) -> Record:
-        """What is known of the run with one atlas before any file is read."""
         root, atlas = self.context.dataset.root, self.atlases.get(label)
         return Record(
             self.run.entities,

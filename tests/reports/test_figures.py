@@ -10,10 +10,10 @@ from bids_brainode.io.summaries import read_summaries
 from bids_brainode.reports import group, group_sample, group_scores
 from bids_brainode.reports.analysis import Analysis
 from bids_brainode.reports.charts import Axis, Box, Chart, Scale
-from bids_brainode.reports.drawing import svg_as_data_uri
 from bids_brainode.reports.participant import panels_for
 from bids_brainode.reports.regions import draw_connectomes, draw_regions, outline
 from bids_brainode.reports.run import Run, motion, self_check, traces
+from bids_brainode.reports.style import svg_as_data_uri
 from tests.reports.pages import plots_of
 from tests.studies import table
 

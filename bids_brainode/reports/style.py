@@ -1,0 +1,46 @@
+"""What the charts and the figures share: colours, sizes, short names and the order of regions."""
+
+from urllib.parse import quote
+
+import numpy as np
+import pandas as pd
+
+from bids_brainode.arrays import Floats, Integers
+
+# Okabe and Ito's colours and ColorBrewer's scales stay apart under the common kinds of colour blindness.
+BLUE, VERMILION, GREEN, ORANGE, PURPLE, SKY = "#0072b2", "#d55e00", "#009e73", "#e69f00", "#cc79a7", "#56b4e9"
+INK, GREY, FAINT, AMBER = "#1f2a37", "#8a94a1", "#dfe3e8", "#f7d69b"
+# Red and blue mean more and less connectivity. How unusual something is, and less so, are purple and green.
+SIGNED, UNSIGNED, DEVIATION = "RdBu_r", "Purples", "PRGn_r"
+
+WIDTH, FONT_SIZE = 8.0, 8.5
+SMALLEST_NAMED_SHARE = 0.022
+
+
+def svg_as_data_uri(svg: str) -> str:
+    text = " ".join(svg.split()).replace("'DejaVu Sans'", "system-ui")
+    return "data:image/svg+xml," + quote(text[text.index("<svg") :], safe=" =:;,/()+")
+
+
+def short(name: object, most: int = 28) -> str:
+    """A name that fits into a figure, without the control characters that SVG forbids."""
+    text = "".join(character if character.isprintable() else " " for character in str(name))
+    return text if len(text) <= most else f"{text[: most - 1]}…"
+
+
+def evenly(count: int, most: int) -> Integers:
+    """The indices of `count` things, or of `most` evenly spaced ones. Pictures need no more cells than pixels."""
+    return np.linspace(0, count - 1, min(count, most)).round().astype(int)
+
+
+def by_network(regions: pd.DataFrame) -> pd.DataFrame:
+    """The same rows under the same index, each network's together."""
+    return regions.sort_values("network", kind="stable")
+
+
+def network_blocks(networks: pd.Series) -> tuple[Floats, dict[float, str]]:
+    """With regions in the order of `by_network`: where networks meet, and the larger ones' names by their middles."""
+    sizes = networks.value_counts().sort_index()
+    ends = sizes.cumsum()
+    middles = (ends - sizes / 2)[sizes >= SMALLEST_NAMED_SHARE * len(networks)]
+    return ends[ends < len(networks)].to_numpy(float), {middle: short(name, 20) for name, middle in middles.items()}
