@@ -1,7 +1,7 @@
 """Where the models run. All work on a GPU goes through `with_cpu_fallback`, so no card can cost a result."""
 
 import logging
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cache
@@ -102,6 +102,13 @@ def share_card(device: torch.device, workers: int) -> None:
         torch.cuda.set_per_process_memory_fraction(0.6 / workers)
 
 
+def claim_card(device: torch.device, workers: int) -> torch.device:
+    """`share_card` ahead of the work, which then finds out for itself if the card is broken."""
+    with suppress(Exception):
+        share_card(device, workers)
+    return device
+
+
 def with_cpu_fallback(work: Callable[[torch.device], Result], device: torch.device) -> tuple[Result, torch.device]:
     """Do `work` on `device` in full precision, and again on the CPU if it fails on a GPU. Also return where it ran."""
     failure = None
@@ -125,20 +132,25 @@ def with_cpu_fallback(work: Callable[[torch.device], Result], device: torch.devi
 def _do(work: Callable[[torch.device], Result], device: torch.device) -> tuple[Result, torch.device]:
     with full_precision():
         result = work(device)
-    for listener in _listeners:
-        listener.add(device_name(device))
+    note_devices([device_name(device)])
     return result, device
 
 
+def note_devices(names: Iterable[str]) -> None:
+    """Tell `noting_devices` where some work ran, also if that was in another process."""
+    for listener in _listeners:
+        listener.update(names)
+
+
 @contextmanager
-def noting_devices(step: str, devices: dict[str, list[str]]) -> Iterator[None]:
+def noting_devices(step: str, devices: dict[str, list[str]], otherwise: Iterable[str] = ("cpu",)) -> Iterator[None]:
     """Enter in `devices`, under `step`, where the work inside really ran."""
     _listeners.append(used := set[str]())
     try:
         yield
     finally:
         _listeners.pop()
-    devices[step] = sorted(used) or ["cpu"]
+    devices[step] = sorted(used or otherwise)
 
 
 @contextmanager
