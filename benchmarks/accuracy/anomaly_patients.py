@@ -41,7 +41,7 @@ def rival(cases: list[Person], controls: list[Person]) -> Round:
     connectomes = np.array([np.corrcoef(each.T) for each in signals[: len(controls)]])
     # A case's reference lacks a control too, because a mean of more is nearer to everyone.
     others = [np.delete(connectomes, number % len(controls), 0).mean(0) for number in range(len(signals))]
-    profiles = np.array([find_departures(*pair)[:, 0].mean() for pair in zip(signals, others, strict=True)])
+    profiles = np.array([find_departures(*pair)[0, :, 0].mean() for pair in zip(others, signals, strict=True)])
     return profiles[len(controls) :], profiles[: len(controls)]
 
 

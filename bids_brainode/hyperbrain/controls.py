@@ -5,14 +5,16 @@ under an inverse-Wishart prior. That absorbs the broad ways in which people and 
 leaves what is local to a few regions.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
-from functools import reduce
+from functools import lru_cache, partial, reduce
+from typing import Any, Protocol
 
 import numpy as np
 
 from bids_brainode.arrays import Floats, Mask
 from bids_brainode.errors import InputError
+from bids_brainode.hyperbrain.hypergraph import whiten
 from bids_brainode.hyperbrain.recording import FEWEST_REGIONS, Recording, standardise
 
 RIDGE = 0.2
@@ -31,6 +33,8 @@ POOLED_CONTROLS = 25
 ENOUGH_COVERAGE = 50
 # A mean of fewer says too much about each of them.
 FEWEST_IN_MEAN = 5
+# A `map` that keeps the order, and may use other processes.
+Spread = Callable[[Callable[[Any], Any], Sequence[Any]], Iterable[Any]]
 
 
 @dataclass(frozen=True)
@@ -62,7 +66,7 @@ def find_residuals(signals: Floats, usual: Floats, seconds_kept: float) -> Resid
     """Set standardised (samples, regions) against the controls' `usual` (regions, regions) correlations."""
     signals = signals.astype(float)
     samples, regions = signals.shape
-    precision = np.linalg.inv(usual + RIDGE * np.eye(regions))
+    precision = _inverse(usual, RIDGE)
     prior = precision.diagonal()
     surprise = signals @ precision
     powers, courses = _time_courses(signals, surprise, precision)
@@ -77,11 +81,16 @@ def find_residuals(signals: Floats, usual: Floats, seconds_kept: float) -> Resid
     predictability = np.log([np.square(unexplained).mean(0) * prior, *(each / (prior - each) for each in lost)])
     features = np.column_stack([*predictability, *_likeness(signals, signals - surprise / prior)])
 
-    expected, partial = _partial_correlations(precision), _partial_correlations(posterior)
+    expected, found = _partial_correlations(precision), _partial_correlations(posterior)
     # More data move every partial correlation in proportion, which is no anomaly.
-    edges = partial - expected * (np.vdot(partial, expected) / (np.vdot(expected, expected) + 1e-12))
+    edges = found - expected * (np.vdot(found, expected) / (np.vdot(expected, expected) + 1e-12))
     innovations /= np.sqrt(posterior.diagonal())
     return Residuals(innovations.astype(np.float32), unexplained, features, edges.astype(np.float32), expected)
+
+
+def _inverse(correlations: Floats, ridge: float) -> Floats:
+    root = whiten(correlations, ridge)
+    return root.T @ root
 
 
 def _time_courses(signals: Floats, surprise: Floats, precision: Floats) -> tuple[Floats, Floats]:
@@ -99,15 +108,15 @@ def _likeness(signals: Floats, prediction: Floats) -> list[Floats]:
     """Each region's Fisher z with the controls' prediction, its lead over it, and its log mean squared correlation."""
     fit = 0.999 * (signals * standardise(prediction)).mean(0)
     lead = (signals * standardise(np.gradient(prediction, axis=0))).mean(0) / np.sqrt(1 - fit**2)
-    strength = np.square(signals.T @ signals / len(signals)).mean(0)
+    strength = np.square(correlation_of(signals.astype(np.float32))).mean(0)
     return [np.arctanh(fit), lead, np.log(strength)]
 
 
 def _partial_correlations(precision: Floats) -> Floats:
     scale = precision.diagonal() ** -0.5
-    partial = -precision * np.outer(scale, scale)
-    np.fill_diagonal(partial, 0)
-    return partial
+    correlations = precision * np.outer(-scale, scale)
+    np.fill_diagonal(correlations, 0)
+    return correlations
 
 
 def among(matrix: Floats, regions: Mask) -> Floats:
@@ -132,20 +141,33 @@ def unit_size(edges: Floats) -> Floats:
     return edges / (float(np.linalg.norm(edges)) / len(edges) + 1e-12)
 
 
-def find_departures(broadband: Floats, expected: Floats) -> Floats:
-    """How far each region's connections are from the controls' `expected` correlations, as (regions, DEPARTURES).
+def find_departures(expected: Floats, *stretches: Floats) -> Floats:
+    """How far each region's connections are from the controls' `expected` correlations, in each of these stretches.
 
-    Unlike the residuals, these absorb nothing, so they see what a lesion or a drug does to much of the brain.
+    They are standardised (samples, regions), and the result is (stretches, regions, DEPARTURES). Unlike the residuals,
+    these absorb nothing, so they see what a lesion or a drug does to much of the brain.
     """
-    own, others = correlation_of(broadband), ~np.eye(len(expected), dtype=bool)
-    first, second = (standardise(fisher(each[others]).reshape(len(own), -1).T) for each in (own, expected))
-    precision = np.linalg.inv((1 - SHRINKAGE) * expected + SHRINKAGE * np.eye(len(own)))
-    unexplained = np.square(broadband @ (precision / precision.diagonal())).mean(0)
-    return np.column_stack([-fisher((first * second).mean(0)), np.log(unexplained)])
+    usual, precision = _profiles(expected), _inverse((1 - SHRINKAGE) * expected, SHRINKAGE)
+    weights, departures = (precision / precision.diagonal()).astype(np.float32), []
+    for signals in (each.astype(np.float32) for each in stretches):
+        likeness = (_profiles(correlation_of(signals)) * usual).sum(1, dtype=float)
+        departures.append([-fisher(likeness), np.log(np.square(signals @ weights).mean(0, dtype=float))])
+    return np.swapaxes(departures, 1, 2)
+
+
+def _profiles(correlations: Floats) -> Floats:
+    """Each row's Fisher z with the other regions, centred and of unit length."""
+    rows = fisher(correlations)
+    np.fill_diagonal(rows, 0)
+    rows -= rows.sum(1, keepdims=True) / (len(rows) - 1)
+    np.fill_diagonal(rows, 0)
+    return rows / np.sqrt(np.square(rows).sum(1, keepdims=True) + 1e-20)
 
 
 def fisher(correlations: Floats) -> Floats:
-    return np.arctanh(0.999 * correlations.clip(-1, 1))
+    # NumPy's logarithm is vectorised on more processors than its arctanh.
+    shrunk = 0.999 * correlations.clip(-1, 1)
+    return np.log((1 + shrunk) / (1 - shrunk)) / 2
 
 
 def correlation_of(signals: Floats) -> Floats:
@@ -170,14 +192,14 @@ class Moments:
 
     def without(self, values: Floats) -> "Moments":
         """Take one control's `values` out again. They are NaN where that control has none."""
-        seen, step = ~np.isnan(values), np.nan_to_num(values - self.mean)
+        step = np.where(seen := ~np.isnan(values), values - self.mean, 0)
         mean = self.mean - step / self.count.clip(min=1)
-        scatter = self.spread**2 * (self.count + POOLED_CONTROLS) - step * np.nan_to_num(values - mean)
+        scatter = self.spread**2 * (self.count + POOLED_CONTROLS) - step * (step + self.mean - mean)
         variance = scatter.clip(min=1e-6) / (self.count - seen + POOLED_CONTROLS)
         return Moments(self.count - seen, mean.astype(np.float32), np.sqrt(variance).astype(np.float32))
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Connectomes:
     """The controls' mean correlations (regions, regions), and how many of them cover each region."""
 
@@ -189,7 +211,9 @@ class Connectomes:
     def from_sums(cls, coverage: Floats, slow: Floats, broadband: Floats) -> "Connectomes":
         # Scaled like this, a mean stays positive definite when people lack regions.
         scale = np.outer(*[coverage.clip(min=1) ** -0.5] * 2)
-        means = [np.where(np.eye(len(scale)), 1, total * scale).astype(np.float32) for total in (slow, broadband)]
+        means = [(total * scale).astype(np.float32) for total in (slow, broadband)]
+        for mean in means:
+            np.fill_diagonal(mean, 1)
         return cls(coverage, *means)
 
     def without(self, control: Recording) -> "Connectomes":
@@ -197,11 +221,18 @@ class Connectomes:
         totals = self.slow * counts - slow, self.broadband * counts - broadband
         return Connectomes.from_sums(self.coverage - control.covered, *totals)
 
-    def residuals(self, recording: Recording) -> Residuals:
-        return find_residuals(recording.signals, among(self.slow, recording.covered), recording.amount.seconds_kept)
+    def departures(self, recording: Recording, *parts: slice) -> Floats:
+        """(1 + parts, regions, DEPARTURES): of the whole recording, and then of those parts of it."""
+        stretches = recording.broadband, *(standardise(recording.broadband[part]) for part in parts)
+        return find_departures(among(self.broadband, recording.covered), *stretches)
 
-    def departures(self, recording: Recording, samples: slice = slice(None)) -> Floats:
-        return find_departures(standardise(recording.broadband[samples]), among(self.broadband, recording.covered))
+
+@lru_cache(maxsize=1)
+def compare(recording: Recording, controls: Connectomes, *, halves: bool = False) -> tuple[Residuals, Floats]:
+    """A person's residuals and `departures`. A control needs the same to be taken out, and then to be scored."""
+    usual, middle = among(controls.slow, recording.covered), len(recording.broadband) // 2
+    departures = controls.departures(recording, *[slice(middle), slice(middle, None)] * halves)
+    return find_residuals(recording.signals, usual, recording.amount.seconds_kept), departures
 
 
 @dataclass(frozen=True)
@@ -247,28 +278,31 @@ class ControlStatistics:
     def without(self, control: Recording) -> "ControlStatistics":
         control = control.within(self.known)
         others = self.connectomes.without(control)
-        own = _describe(control, others)[0]
+        own = _describe(control, *compare(control, others))
         edges, features, departures = map(Moments.without, (self.edges, self.features, self.departures), own)
         level = replace(self.level, newcomer=0 * self.level.newcomer)
         return ControlStatistics(self.known, others, edges, features, departures, level)
 
 
-def summarise_controls(read: Callable[[], Iterable[Recording]]) -> ControlStatistics:
-    """Describe each control against the others alone. They are read three times, and never all held in memory."""
-    masks = np.array([control.covered for control in read()], dtype=float)
+class Control(Protocol):
+    """A `Recording`, or what reads one when it is needed, so that a study never has to fit in memory."""
+
+    @property
+    def covered(self) -> Mask: ...
+
+    def within(self, wanted: Mask) -> Recording: ...
+
+
+def summarise_controls(controls: Sequence[Control], spread: Spread = map) -> ControlStatistics:
+    """Describe each control against the others alone."""
+    masks = np.array([control.covered for control in controls], dtype=float)
     known = _well_covered(masks)
-    slow, broadband = reduce(np.add, (_correlations(control.within(known)) for control in read()))
+    slow, broadband = reduce(np.add, spread(partial(_known_correlations, known), controls))
     everyone = Connectomes.from_sums(masks.sum(0) * known, slow, broadband)
-    sums, levels, previous = [np.zeros(1)] * 3, [], None
-    for control in (each.within(known) for each in read()):
-        others = everyone.without(control)
-        own, level = _describe(control, others)
-        sums = [total + np.nan_to_num([0 * each + 1, each, each**2]) for total, each in zip(sums, own, strict=True)]
-        middle = len(control.broadband) // 2
-        halves = [others.departures(control, half).mean(0) for half in (slice(middle), slice(middle, None))]
-        fewer = others.without(previous).departures(control).mean(0) if previous else np.nan * level
-        levels.append([level, np.mean(halves, 0) - level, fewer - level, 0 * level + control.amount.seconds_kept])
-        previous = control
+    sums, levels, pairs = [np.zeros(1)] * 3, [], list(zip(controls, [None, *controls], strict=False))
+    for own, level in spread(partial(_against_others, everyone, known), pairs):
+        sums = [total + _powers(each) for total, each in zip(sums, own, strict=True)]
+        levels.append(level)
     level, halved, one_fewer, seconds = np.swapaxes(levels, 0, 1)
     slope = halved.mean(0) / np.log(2)
     level = level + slope * np.log(seconds)
@@ -277,6 +311,29 @@ def summarise_controls(read: Callable[[], Iterable[Recording]]) -> ControlStatis
     edges, features, departures = (Moments.from_sums(*each) for each in sums)
     usual = Level(level.mean(0), level.std(0, ddof=1) + 1e-3, slope, newcomer)
     return ControlStatistics(known, everyone, edges, features, departures, usual)
+
+
+def _known_correlations(known: Mask, control: Control) -> Floats:
+    return _correlations(control.within(known))
+
+
+def _against_others(
+    everyone: Connectomes, known: Mask, pair: tuple[Control, Control | None]
+) -> tuple[list[Floats], Floats]:
+    """What the first of the `pair` adds to the moments, and to the `Level`. The second shows what one control does."""
+    control, another = pair[0].within(known), pair[1]
+    others = everyone.without(control)
+    residuals, departures = compare(control, others, halves=True)
+    level, *halves = departures.mean(1)
+    fewer = others.without(another.within(known)).departures(control)[0].mean(0) if another else np.nan * level
+    levels = [level, np.mean(halves, 0) - level, fewer - level, 0 * level + control.amount.seconds_kept]
+    return _describe(control, residuals, departures), np.array(levels)
+
+
+def _powers(values: Floats) -> Floats:
+    """The values to the power of 0, 1 and 2, and zero where they are NaN."""
+    values = np.where(seen := ~np.isnan(values), values, 0)
+    return np.array([seen, values, values * values])
 
 
 def _well_covered(masks: Floats) -> Mask:
@@ -295,9 +352,7 @@ def _correlations(control: Recording) -> Floats:
     return np.array([correlation_of(control.on_atlas(each.T, 0).T) for each in (control.signals, control.broadband)])
 
 
-def _describe(control: Recording, others: Connectomes) -> tuple[list[Floats], Floats]:
-    """What a control adds to the edges', the features' and the departures' moments, and their level."""
-    residuals, departures = others.residuals(control), others.departures(control)
+def _describe(control: Recording, residuals: Residuals, departures: Floats) -> list[Floats]:
+    """What a control adds to the edges', the features' and the departures' moments."""
     edges = control.on_atlas(unit_size(residuals.edges)).T
-    own = edges, relative(residuals.features), relative(departures)
-    return [control.on_atlas(each) for each in own], departures.mean(0)
+    return [control.on_atlas(each) for each in (edges, relative(residuals.features), relative(departures[0]))]

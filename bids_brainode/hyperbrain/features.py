@@ -21,6 +21,7 @@ from bids_brainode.hyperbrain.controls import (
     Moments,
     among,
     centre_and_spread,
+    compare,
     relative,
     unit_size,
 )
@@ -38,6 +39,8 @@ GROUP, OWN_TIES = slice(0, len(PARTNERS)), slice(len(PARTNERS), 2 * len(PARTNERS
 ABSENCE = WINDOW_STATISTICS.index("absence")
 # A window must beat the whole recording by this much, because there are many of them.
 WINDOW_PENALTY = 1.0
+# Each window's edges are needed twice, and this much of them is kept in between.
+MOST_KEPT_BYTES = 50_000_000
 # Stored weights depend on the order of these three, so new features go last.
 REGION_FEATURES = (
     *("rule's score", "rule's direction", "excess", "absence"),
@@ -132,6 +135,12 @@ def partner_counts(regions: int) -> Integers:
     return PARTNERS.clip(max=max(2, regions // 3))
 
 
+def strongest(pairwise: Floats, count: int) -> Integers:
+    """The columns of each row's highest values, in falling order."""
+    best = np.argpartition(-pairwise, count - 1)[:, :count]
+    return np.take_along_axis(best, np.argsort(-np.take_along_axis(pairwise, best, 1)), 1)
+
+
 def grow_hyperedges(edges: Floats, steps: int) -> tuple[Integers, Floats]:
     """From each seed, add the region with the largest sum of `edges` to the members so far.
 
@@ -141,19 +150,20 @@ def grow_hyperedges(edges: Floats, steps: int) -> tuple[Integers, Floats]:
     pull = edges.copy()
     pull[seeds, seeds] = -np.inf
     partners, gains = [], []
-    for _ in range(steps):
+    for step in range(steps):
         best = pull.argmax(1)
         partners.append(best)
         gains.append(pull[seeds, best])
         pull[seeds, best] = -np.inf
-        pull += edges[best]
+        if step + 1 < steps:
+            pull += edges.take(best, 0)
     return np.transpose(partners), np.cumsum(gains, axis=0).T
 
 
 def gather_evidence(recording: Recording, controls: ControlStatistics, windowing: Windowing) -> Evidence:
     """Search the whole recording and its windows. It covers only regions that the `controls` know."""
-    covered, residuals = recording.covered, controls.connectomes.residuals(recording)
-    expected_partners = np.argsort(-residuals.expected, axis=1, kind="stable")[:, :EXPECTED_PARTNERS]
+    covered, (residuals, (departures,)) = recording.covered, compare(recording, controls.connectomes)
+    expected_partners = strongest(residuals.expected, EXPECTED_PARTNERS)
     features = _against(residuals.features, controls.features, covered)
     variance_unit = centre_and_spread(residuals.features[:, VARIANCE])[1] * controls.features.spread[covered, VARIANCE]
     edge_unit = float(np.linalg.norm(residuals.edges)) / len(features)
@@ -164,9 +174,15 @@ def gather_evidence(recording: Recording, controls: ControlStatistics, windowing
     steady -= residuals.innovations.T @ residuals.innovations
     energy = residuals.unexplained**2
 
+    kept: dict[tuple[int, int], Floats] = {}
+
     def edges(window: slice) -> Floats:
-        inside = residuals.innovations[window]
-        return unit_size((steady + inside.T @ inside * (len(energy) / len(inside))) * edge_weight)
+        if (found := kept.get((window.start, window.stop))) is None:
+            inside = residuals.innovations[window]
+            found = unit_size((steady + inside.T @ (inside * (len(energy) / len(inside)))) * edge_weight)
+            if len(kept) * found.nbytes < MOST_KEPT_BYTES:
+                kept[window.start, window.stop] = found
+        return found
 
     def search(window: slice) -> tuple[Integers, Floats]:
         unpredicted = features[:, PRECISION_LOST] + np.log(energy[window].mean(0) / energy.mean(0)) / variance_unit
@@ -180,7 +196,6 @@ def gather_evidence(recording: Recording, controls: ControlStatistics, windowing
         found, values = zip(*map(search, windows), strict=True)
         partners.extend(found)
         statistics.append(relative(np.concatenate(values)).reshape(len(windows), len(features), -1))
-    departures = controls.connectomes.departures(recording)
     return Evidence(
         windows=[window for windows in by_length.values() for window in windows],
         is_short=np.repeat(list(by_length), [len(each) for each in statistics]) == windowing.seconds[0],
@@ -206,10 +221,10 @@ def _window_statistics(edges: Floats, unpredicted: Floats, expected_partners: In
     partners, groups = grow_hyperedges(edges, last[-1] + 1)
     ties = edges[seeds, partners].cumsum(1)
     lost = -edges[seeds, expected_partners].sum(1) / np.sqrt(EXPECTED_PARTNERS)
-    disorder = relative(np.linalg.norm(edges, axis=1))
+    disorder = relative(np.sqrt(np.einsum("ij,ij->i", edges, edges)))
     # Triangles of strong edges also show a group whose members oppose each other.
     strong = edges - edges.clip(-1, 1)
-    triangles = np.cbrt((strong @ strong * strong).sum(1))
+    triangles = np.cbrt(np.einsum("ij,ij->i", strong.T @ strong, strong))
     absence = unpredicted + 0.5 * disorder + 0.25 * lost
     others = [absence, lost, disorder, triangles, -edges.min(1)]
     return partners, np.column_stack([groups[:, last], ties[:, last], *others])
@@ -249,10 +264,8 @@ def against_controls(graph: Hypergraph, evidence: Evidence | None) -> Hypergraph
             Fellows(members[hyperedges.windows == number]).of(evidence.edges(window))
             for number, window in enumerate(graph.windows)
         ]
-        ties = (
-            np.concatenate(during),
-            *map(fellows.of, (evidence.edges(evidence.windows[0]), unit_size(partial) / 2, plain)),
-        )
+        throughout = evidence.edges(evidence.windows[0]), unit_size(partial) / 2, plain
+        ties = np.concatenate(during), *map(fellows.of, throughout)
         means = [np.ones(members.shape), *(squash(fellows.mean(each) / 2) for each in ties)]
         features[..., own:] = np.dstack([*means, met[members], squash(evidence.residuals)[members] / 2])
     return replace(graph, hyperedges=replace(hyperedges, features=features), met=met.astype(np.float32))

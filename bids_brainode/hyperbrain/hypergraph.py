@@ -5,12 +5,14 @@ padded with `NOBODY`. That is -1, so a look-up table with one spare entry at its
 """
 
 from dataclasses import dataclass
+from functools import cache
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy.linalg import cholesky
 from scipy.linalg.lapack import dtrtri
 from scipy.spatial.distance import cdist
+from threadpoolctl import ThreadpoolController
 
 from bids_brainode.arrays import Floats, Integers, Mask
 from bids_brainode.hyperbrain.design import Design
@@ -18,6 +20,7 @@ from bids_brainode.hyperbrain.recording import Recording, find_windows, is_measu
 
 NOBODY = -1
 MIN_SIZE = 3
+_thread_pools = cache(ThreadpoolController)
 
 
 def mutual_graph(correlations: Floats, fewest: int, most: int) -> Mask:
@@ -123,8 +126,10 @@ def whiten(covariance: Floats, ridge: float, values: Floats | None = None) -> Fl
     """The inverse of the Cholesky factor of `covariance` plus a ridge, times any `values`."""
     factor = np.array(covariance.T, float, order="F")
     np.fill_diagonal(factor, factor.diagonal() + ridge)
-    factor = cholesky(factor, lower=True, overwrite_a=True, check_finite=False)
-    inverse: Floats = dtrtri(factor, lower=True, overwrite_c=True)[0]
+    # SciPy has a BLAS of its own, whose threads would go on spinning against NumPy's.
+    with _thread_pools().limit(limits=1, user_api="blas"):
+        factor = cholesky(factor, lower=True, overwrite_a=True, check_finite=False)
+        inverse: Floats = dtrtri(factor, lower=True, overwrite_c=True)[0]
     return inverse if values is None else inverse @ values
 
 

@@ -67,12 +67,17 @@ class Recording:
     @cached_property
     def coordinates(self) -> Floats:
         """(covered regions, 3), and NaN throughout unless all are known."""
-        centres = self.atlas[["x", "y", "z"]].to_numpy(float)[self.covered]
+        centres = np.column_stack([self.atlas[axis].to_numpy(float) for axis in "xyz"])[self.covered]
         return centres + 0 * centres.sum()
 
     @cached_property
     def sides(self) -> Floats:
         return sides_of(self.atlas)[self.covered]
+
+    @cached_property
+    def networks(self) -> Floats:
+        """(covered regions, networks), which is 1 for a member."""
+        return networks_of(self.atlas)[1][self.covered]
 
     @cached_property
     def broadband(self) -> Floats:
@@ -89,6 +94,8 @@ class Recording:
 
     def on_atlas(self, values: Floats, blank: float = np.nan) -> Floats:
         """Spread (covered regions, ...) over the atlas."""
+        if self.covered.all():
+            return np.asarray(values, float)
         spread = np.full((len(self.covered), *values.shape[1:]), blank, float)
         spread[self.covered] = values
         return spread
@@ -96,14 +103,25 @@ class Recording:
 
 def sides_of(atlas: pd.DataFrame) -> Floats:
     """-1 for each region on the left, 1 on the right, and 0 for the midline or the unknown."""
-    named = atlas["hemisphere"].map({"L": -1.0, "R": 1.0})
-    return np.nan_to_num((named if named.notna().any() else np.sign(atlas["x"].astype(float))).to_numpy(float))
+    named = np.array([{"L": -1.0, "R": 1.0}.get(side, 0) for side in atlas["hemisphere"].tolist()], float)
+    return named if named.any() else np.nan_to_num(np.sign(atlas["x"].to_numpy(float)))
+
+
+def networks_of(atlas: pd.DataFrame) -> tuple[list[str], Floats]:
+    """The sorted names, and (regions, networks) marks. An atlas that names none has hemispheres, or the whole brain."""
+    labels = [None if pd.isna(label) else str(label) for label in atlas["network"].tolist()]
+    if len({*labels} - {None}) < 2:
+        labels = [{-1: "Left", 1: "Right"}.get(side) for side in sides_of(atlas).tolist()]
+    if len({*labels} - {None}) < 2:
+        labels = ["Whole brain"] * len(atlas)
+    names = sorted({label for label in labels if label is not None})
+    return names, (np.array(labels, object)[:, None] == np.array(names, object)).astype(float)
 
 
 def standardise(signals: Floats) -> Floats:
     """Give each column zero mean and unit variance. A constant one becomes 0."""
     centred = signals - signals.mean(0)
-    spread = centred.std(0)
+    spread = np.sqrt(np.square(centred).mean(0))
     return centred / np.where(spread > 0, spread, 1)
 
 

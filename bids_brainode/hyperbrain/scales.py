@@ -18,8 +18,8 @@ from bids_brainode.hyperbrain.controls import (
     fisher,
     relative,
 )
-from bids_brainode.hyperbrain.features import MET_FEATURES, Evidence
-from bids_brainode.hyperbrain.recording import Recording, sides_of
+from bids_brainode.hyperbrain.features import MET_FEATURES, Evidence, strongest
+from bids_brainode.hyperbrain.recording import Recording, networks_of
 
 LEAST_USUAL_SPREAD = 0.6
 NETWORK_SHARE, FEWEST_IN_A_NETWORK, FEWEST_IN_A_HEMISPHERE = 0.1, 6, 4
@@ -40,10 +40,11 @@ def wide_hyperedges(
 ) -> dict[str, WideHyperedge]:
     """The most unusual hyperedge by each measure. `focal` is the network's score of each region."""
     usual = fisher(among(controls.connectomes.broadband, recording.covered))
-    change = fisher(correlation_of(recording.broadband)) - usual
+    change = fisher(correlation_of(recording.broadband.astype(np.float32))) - usual
+    np.fill_diagonal(change, 0)
     np.fill_diagonal(usual, -np.inf)
     count = min(max(FEWEST_IN_A_NETWORK, round(NETWORK_SHARE * len(usual))), len(usual) // 2)
-    partners = np.argsort(-usual, axis=1, kind="stable")[:, :count]
+    partners = strongest(usual, count)
     everything, departure = np.arange(len(usual)), evidence.departure
     stronger = bool(np.take_along_axis(change, partners, axis=1).mean() > 0)
 
@@ -74,34 +75,29 @@ def wide_hyperedges(
 
 
 def _between(matrix: Floats, first: Mask, second: Mask) -> float:
-    return float(matrix[np.outer(first, second) & ~np.eye(len(matrix), dtype=bool)].mean())
-
-
-def networks_of(atlas: pd.DataFrame) -> pd.Series:
-    """Each region's network. An atlas that names none has hemispheres instead, or else the whole brain."""
-    sides = pd.Series(sides_of(atlas), atlas.index).map({-1: "Left", 1: "Right"})
-    known = (labels for labels in (atlas["network"], sides) if labels.nunique() > 1)
-    return next(known, pd.Series("Whole brain", atlas.index)).map(str, na_action="ignore")
+    """The mean over pairs of different regions. The diagonal is zero."""
+    return float(first @ matrix @ second / (first.sum() * second.sum() - (first & second).sum()))
 
 
 def network_pairs(atlas: pd.DataFrame) -> list[tuple[str, str]]:
-    return list(combinations_with_replacement(sorted(networks_of(atlas).dropna().unique()), 2))
+    return list(combinations_with_replacement(networks_of(atlas)[0], 2))
 
 
 def named_networks(recording: Recording) -> dict[int, Integers]:
     """The covered members of each network that the atlas names, by its place among the `network_pairs`."""
     if recording.atlas["network"].nunique() < 2:
         return {}
-    labels, pairs = networks_of(recording.atlas).to_numpy()[recording.covered], network_pairs(recording.atlas)
-    members = {place: np.flatnonzero(labels == one) for place, (one, other) in enumerate(pairs) if one == other}
-    return {place: own for place, own in members.items() if len(own) > 1}
+    first, second = np.triu_indices(recording.networks.shape[1])
+    places = np.flatnonzero(first == second).tolist()
+    members = zip(places, map(np.flatnonzero, recording.networks.T), strict=True)
+    return {place: own for place, own in members if len(own) > 1}
 
 
 def mean_connectivity(recording: Recording) -> tuple[Floats, Floats]:
     """The mean Fisher z of each region of the atlas, and of each of its `network_pairs`. NaN where not covered."""
-    others = 1 - np.eye(recording.covered.sum())
-    connectome = np.arctanh(correlation_of(recording.signals).clip(-0.9999, 0.9999)) * others
-    members = pd.get_dummies(networks_of(recording.atlas)).to_numpy(float)[recording.covered]
-    totals, counts = (members.T @ each @ members for each in (connectome, others))
-    between = totals / np.where(counts > 0, counts, np.nan)
-    return recording.on_atlas(connectome.sum(1) / others.sum(1)), between[np.triu_indices(len(between))]
+    connectome, members = np.arctanh(correlation_of(recording.signals).clip(-0.9999, 0.9999)), recording.networks
+    np.fill_diagonal(connectome, 0)
+    sizes = members.sum(0)
+    counts = np.outer(sizes, sizes) - np.diag(sizes)
+    between = members.T @ connectome @ members / np.where(counts > 0, counts, np.nan)
+    return recording.on_atlas(connectome.sum(1) / (len(connectome) - 1)), between[np.triu_indices(len(between))]

@@ -85,7 +85,7 @@ class Studies:
         pooled = [
             pool_runs(run.participant, [run], step, atlas).within(wanted) for run in people[: size + PEOPLE_PER_STUDY]
         ]
-        controls = summarise_controls(lambda: pooled[:size]) if size else None
+        controls = summarise_controls(pooled[:size]) if size else None
         cases = [pooled[size + number % (len(pooled) - size)] for number in range(PEOPLE_PER_STUDY)]
         made = [self._example(case, None if rng.random() < UNCONTROLLED_SHARE else controls, rng) for case in cases]
         if not (examples := [example for example in made if example]):

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import lru_cache
 
 import numpy as np
 from scipy.special import ndtr, ndtri, ndtri_exp
@@ -205,6 +206,12 @@ def p_value(null: Floats, values: Floats, smooth_tail: bool = True) -> Floats:
     return rank / (len(null) + 1 - is_member)
 
 
+@lru_cache(maxsize=16)
+def _quantiles(count: int) -> Floats:
+    quantiles: Floats = ndtri(np.arange(1, count + 1) / (count + 1))
+    return quantiles
+
+
 def z_score(null: Floats, values: Floats, smooth_tail: bool = True) -> Floats:
     """The normal quantile of each value's place in the null, whose upper tail is exponential.
 
@@ -212,7 +219,7 @@ def z_score(null: Floats, values: Floats, smooth_tail: bool = True) -> Floats:
     only starts beyond them.
     """
     count = len(null)
-    z = np.interp(values, null, ndtri(np.arange(1, count + 1) / (count + 1)))
+    z = np.interp(values, null, _quantiles(count))
     tail = null[-max(2, round(count**0.5) + smooth_tail) :]
     # The scores are standardised, so about one unit counts as one more observed excess.
     decay = ((tail - tail[0]).sum() + (PRIOR_EXCESS if smooth_tail else 0.5)) / len(tail)

@@ -7,10 +7,12 @@ from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
+import torch
 from numpy.typing import ArrayLike
 
 from bids_brainode.errors import InputError
 from bids_brainode.hyperbrain.model import load_model
+from bids_brainode.learning.devices import choose_device
 from bids_brainode.normative.covariates import Person
 from bids_brainode.normative.reference import Reference, load_reference, reference_checksum, save_reference
 from bids_brainode.normative.scoring import FEWEST_CONTROLS, PersonScores, fit_reference, score_person
@@ -68,6 +70,7 @@ class NormativeModel:
         *,
         tr: float | None = None,
         regions: pd.DataFrame | None = None,
+        device: str | torch.device = "auto",
     ) -> "NormativeModel":
         """Learn what is normal, and return this model.
 
@@ -83,6 +86,8 @@ class NormativeModel:
         regions
             A row per region: `region`, and any of `network`, `hemisphere`, `x`, `y` and `z`. By default, the first
             control's.
+        device : {"auto", "cpu", "cuda"}
+            Where the network runs. The model can then score on any device.
         """
         names = list(controls) if isinstance(controls, Mapping) else [f"control {n + 1}" for n in range(len(controls))]
         if len(names) < FEWEST_CONTROLS:
@@ -102,11 +107,16 @@ class NormativeModel:
         network = load_model(Path(self.weights)) if self.weights else load_model()
         if not network.design.knows_controls:
             raise InputError(f"{self.weights} was not trained to compare with controls. Train the default preset anew.")
-        self._reference = fit_reference(people, atlas, network).reference
+        self._reference = fit_reference(people, atlas, network, device=_chosen(device)).reference
         return self
 
     def score(
-        self, person: Runs, covariates: Mapping[str, Any] | pd.DataFrame | None = None, *, tr: float | None = None
+        self,
+        person: Runs,
+        covariates: Mapping[str, Any] | pd.DataFrame | None = None,
+        *,
+        tr: float | None = None,
+        device: str | torch.device = "auto",
     ) -> PersonScores:
         """Set one person against the controls.
 
@@ -118,6 +128,7 @@ class NormativeModel:
             Their value of each covariate that the model has: a mapping, or one row of a data frame.
         tr
             In seconds. A `TimeSeries` has its own.
+        device : {"auto", "cpu", "cuda"}
 
         Returns
         -------
@@ -131,7 +142,7 @@ class NormativeModel:
             covariates = covariates.astype(object).iloc[0]
         scored = _as_person(person, {} if covariates is None else covariates, tr, "The person")
         _check_regions(scored, self.reference.regions)
-        return score_person(self.reference, scored)
+        return score_person(self.reference, scored, _chosen(device))
 
     def save(self, folder: str | Path) -> None:
         """Write `reference.json` and `reference.safetensors` into `folder`."""
@@ -143,6 +154,10 @@ class NormativeModel:
         model = cls()
         model._reference = load_reference(Path(folder))
         return model
+
+
+def _chosen(device: str | torch.device) -> torch.device:
+    return choose_device(device) if isinstance(device, str) else device
 
 
 def _as_person(given: Any, covariates: Mapping[str, Any], tr: float | None, name: str) -> Person:

@@ -4,6 +4,7 @@ import hashlib
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, fields, is_dataclass, replace
+from functools import cache
 from pathlib import Path
 from typing import Any, get_type_hints
 
@@ -70,7 +71,7 @@ class Reference:
 
     @property
     def regions(self) -> list[str]:
-        return list(self.atlas["region"])
+        return self.atlas["region"].tolist()
 
     @property
     def covariates(self) -> tuple[str, ...]:
@@ -96,12 +97,17 @@ class Reference:
 
 def checksums(recording: Recording) -> Floats:
     """(runs, CHECKSUMS): each run's signals, summed with fixed weights that look like noise."""
-    sums = []
-    for run in recording.runs:
-        values = recording.signals[run].ravel()
-        phases = np.outer(np.arange(len(values)) ** 2 % MODULUS, np.arange(1, CHECKSUMS + 1) * 7919) % MODULUS
-        sums.append(values @ np.cos(2 * np.pi / MODULUS * phases) * np.sqrt(2 / len(values)))
-    return np.array(sums)
+    runs = (recording.signals[run].ravel() for run in recording.runs)
+    # The weights repeat, so the values that share one are added up first.
+    return np.array(
+        [np.bincount(np.arange(len(own)) % MODULUS, own, MODULUS) @ _weights() * np.sqrt(2 / len(own)) for own in runs]
+    )
+
+
+@cache
+def _weights() -> Floats:
+    phases = np.outer(np.arange(MODULUS) ** 2 % MODULUS, np.arange(1, CHECKSUMS + 1) * 7919) % MODULUS
+    return np.cos(2 * np.pi / MODULUS * phases)
 
 
 def is_among(known: Floats, checksum: Floats) -> bool:

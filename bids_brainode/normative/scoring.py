@@ -1,20 +1,24 @@
 """Fit a reference on the controls, and score a person against it. Both levels use these, and so give the same z."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from copy import deepcopy
 from dataclasses import dataclass, replace
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
+import torch
 from scipy.special import ndtr, ndtri
 
-from bids_brainode.arrays import Floats
-from bids_brainode.hyperbrain.controls import FEWEST_IN_MEAN, summarise_controls
+from bids_brainode.arrays import Floats, Mask
+from bids_brainode.hyperbrain.controls import FEWEST_IN_MEAN, Control, ControlStatistics, Spread, summarise_controls
 from bids_brainode.hyperbrain.detection import DIRECTIONS, Findings, Hyperedge, detect
 from bids_brainode.hyperbrain.model import HyperBrain
 from bids_brainode.hyperbrain.recording import Recording, pool_runs
 from bids_brainode.hyperbrain.scales import network_pairs
-from bids_brainode.messages import progress
+from bids_brainode.learning.devices import CPU, with_cpu_fallback
+from bids_brainode.messages import progress_of
 from bids_brainode.normative.calibration import (
     FISHER_UNIT,
     RULES,
@@ -42,7 +46,7 @@ from bids_brainode.normative.reference import NO_MEMBERS, Fold, Members, Referen
 
 FEWEST_CONTROLS = 3
 # Controls are read several times. This much of them stays in memory.
-MOST_KEPT_BYTES = 250_000_000
+MOST_KEPT_BYTES = 500_000_000
 # A wide hyperedge names many regions, so it is listed only from this many SDs.
 LEAST_WIDE_SCORE = 1.0
 # Lacking more than this share of the regions earns a note.
@@ -116,31 +120,43 @@ class Fit:
         )
 
 
+@dataclass(frozen=True)
+class _Unread:
+    """A control for whom memory had no room."""
+
+    person: Person
+    step: float
+    atlas: pd.DataFrame
+    covered: Mask
+
+    def within(self, wanted: Mask) -> Recording:
+        return pool_runs(self.person.name, self.person.load_runs(), self.step, self.atlas).within(wanted)
+
+
 def fit_reference(
     controls: Sequence[Person],
     atlas: pd.DataFrame,
     network: HyperBrain,
     preprocessing: Mapping[str, Any] | None = None,
     others: Sequence[Person] = (),
+    *,
+    spread: Spread = map,
+    device: torch.device = CPU,
 ) -> Fit:
     """Nothing here is random, or depends on anyone's name or place in the list. Of `others`, covariates are checked."""
     coding = fit_coding(controls, others)
-    kept: dict[int, Recording] = {}
-
-    def read(number: int) -> Recording:
-        person = controls[number]
-        recording = kept.get(number) or pool_runs(person.name, person.load_runs(), network.design.windows.step, atlas)
-        if (len(kept) + 1) * recording.signals.nbytes < MOST_KEPT_BYTES:
-            kept[number] = recording
-        return recording
-
-    numbers = progress(range(len(controls)), "Reading controls")
-    sums = [_checksums(controls[number], network, read(number)) for number in numbers]
+    read: list[Control] = []
+    sums, used, step, count = [], 0, network.design.windows.step, len(controls)
+    loaded = progress_of(spread(partial(_read, step, atlas), controls), count, "Reading controls")
+    for (recording, own, size), person in zip(loaded, controls, strict=True):
+        fits = (used := used + size) < MOST_KEPT_BYTES
+        read.append(recording if fits else _Unread(person, step, atlas, recording.covered))
+        sums.append(own)
     order = np.argsort([each.sum() for each in sums], kind="stable").tolist()
-    statistics, examined = summarise_controls(lambda: map(read, order)), []
-    for number in progress(order, "Scoring each control against the others"):
-        recording = read(number)
-        examined.append(Examined(controls[number], detect(recording, network, statistics.without(recording)), True))
+    statistics = summarise_controls(read := [read[number] for number in order], spread)
+    found = spread(partial(_held_out, network, statistics, device), read)
+    found = progress_of(found, count, "Scoring each control against the others")
+    examined = [Examined(controls[number], findings, True) for findings, number in zip(found, order, strict=True)]
     totals = np.array([each.sum(0) for each in sums])
     members = Members(np.unique(totals, axis=0), totals[:0], np.unique(np.concatenate(sums), axis=0))
     amounts = [each.findings.amount for each in examined]
@@ -153,6 +169,27 @@ def fit_reference(
     return Fit(_calibrated(reference, examined), examined)
 
 
+def _read(step: float, atlas: pd.DataFrame, person: Person) -> tuple[Recording, Floats, int]:
+    """Their recording, its checksums, and its bytes. It keeps its prewhitened signals, which every pass needs."""
+    recording = pool_runs(person.name, person.load_runs(), step, atlas)
+    return recording, _checksums(person, step, recording), recording.signals.nbytes + recording.broadband.nbytes
+
+
+def _held_out(network: HyperBrain, everyone: ControlStatistics, device: torch.device, control: Control) -> Findings:
+    recording = control.within(everyone.known)
+    return _detect(recording, network, everyone.without(recording), device)
+
+
+def _detect(recording: Recording, network: HyperBrain, controls: ControlStatistics, device: torch.device) -> Findings:
+    """Only the network goes to the card. What a reference stores of the controls' data never passes through it."""
+    return with_cpu_fallback(lambda place: detect(recording, _placed(network, place), controls), device)[0]
+
+
+@lru_cache(maxsize=8)
+def _placed(network: HyperBrain, device: torch.device) -> HyperBrain:
+    return network if network.device == device else deepcopy(network).to(device)
+
+
 def _calibrated(reference: Reference, controls: Sequence[Examined]) -> Reference:
     found = [each.findings for each in controls]
     people = [reference.coding.place(each.person, each.findings.amount, fitted=True) for each in controls]
@@ -161,14 +198,17 @@ def _calibrated(reference: Reference, controls: Sequence[Examined]) -> Reference
     return replace(reference, folds=[replace(reference.folds[0], calibration=calibration)], nulls=nulls)
 
 
-def add_sites(reference: Reference, controls: Sequence[Person]) -> Reference:
+def add_sites(
+    reference: Reference, controls: Sequence[Person], spread: Spread = map, device: torch.device = CPU
+) -> Reference:
     """Calibrate the sites that are new to `reference`, where they have enough controls of their own."""
     if SITE not in reference.coding.levels:
         return reference
     for site in sorted({level_of(person, SITE) for person in controls}):
         if (old := reference.coding).find(SITE, site) is not None:
             continue
-        local = [examine(reference, person) for person in controls if level_of(person, SITE) == site]
+        there = [person for person in controls if level_of(person, SITE) == site]
+        local = spread(partial(examine, reference, device=device), there) if len(there) >= FEWEST_IN_MEAN else []
         if len(local := [each for each in local if not each.fitted and not each.leaks]) < FEWEST_IN_MEAN:
             continue
         scanned = {
@@ -181,10 +221,8 @@ def add_sites(reference: Reference, controls: Sequence[Person]) -> Reference:
         levels = {**old.levels, SITE: [*reference.sites, site]}
         coding = replace(old, levels=levels, absorbed=sorted({*old.absorbed, *scanned}))
         people = [coding.place(each.person, each.findings.amount, fitted=True) for each in local]
-        found, sums = (
-            [each.findings for each in local],
-            [_checksums(each.person, reference.folds[0].network, _recording(reference, each.person)) for each in local],
-        )
+        found, step = [each.findings for each in local], reference.folds[0].network.design.windows.step
+        sums = [_checksums(each.person, step, _recording(reference, each.person)) for each in local]
         members = Members(
             reference.members.controls,
             np.unique([*reference.members.local, *(each.sum(0) for each in sums)], axis=0),
@@ -195,27 +233,29 @@ def add_sites(reference: Reference, controls: Sequence[Person]) -> Reference:
     return reference
 
 
-def score_person(reference: Reference, person: Person) -> PersonScores:
+def score_person(reference: Reference, person: Person, device: torch.device = CPU) -> PersonScores:
     """Score a person's pooled runs. Call `check_compatible` first."""
-    scores = calibrate(reference, examine(reference, person))
+    scores = calibrate(reference, examine(reference, person, device))
     return replace(scores, notes=[*scores.notes, *reference_notes(reference, saved=True)])
 
 
-def examine(reference: Reference, person: Person) -> Examined:
+def examine(reference: Reference, person: Person, device: torch.device = CPU) -> Examined:
     """Run the detector. A control is known by their data, and is taken out of the controls' statistics first."""
     recording, fold, members = _recording(reference, person), reference.fold_for(person.name), reference.members
-    sums = _checksums(person, fold.network, recording)
+    sums = _checksums(person, fold.network.design.windows.step, recording)
+    recording = recording.within(fold.controls.known)
     is_control, is_local = (is_among(known, sums.sum(0)) for known in (members.controls, members.local))
-    findings = detect(recording, fold.network, fold.controls.without(recording) if is_control else fold.controls)
+    controls = fold.controls.without(recording) if is_control else fold.controls
+    findings = _detect(recording, fold.network, controls, device)
     fitted = is_control or is_local
     return Examined(person, findings, fitted, not fitted and any(is_among(members.runs, run) for run in sums))
 
 
-def _checksums(person: Person, network: HyperBrain, pooled: Recording) -> Floats:
+def _checksums(person: Person, step: float, pooled: Recording) -> Floats:
     """Of each run as if it were alone, because pooling drops the regions that another run lacks."""
     if pooled.amount.runs == 1:
         return checksums(pooled)
-    alone = (pool_runs(person.name, [run], network.design.windows.step) for run in person.load_runs())
+    alone = (pool_runs(person.name, [run], step) for run in person.load_runs())
     return np.concatenate([checksums(run) for run in alone])
 
 
@@ -240,14 +280,19 @@ def calibrate(reference: Reference, examined: Examined) -> PersonScores:
     def signed_z(name: str) -> Floats:
         return np.sign(adjusted[name]) * -ndtri(ndtr(-z_score(nulls[name], np.abs(adjusted[name]))) / 2)
 
-    regions = pd.DataFrame({"region": reference.regions, "score": findings.regions})
-    regions["z"] = z_score(nulls["regions"], adjusted["regions"], rules.smooth_tail)
-    regions["p"] = p_in("regions", adjusted["regions"])
-    regions["p_fwe"] = np.maximum(regions.p, p_in("maximum", adjusted["maximum"]))
-    regions["connectivity_z"] = signed_z("connectivity") if "connectivity" in calibration else np.nan
+    names, p = reference.regions, p_in("regions", adjusted["regions"])
+    values = [
+        findings.regions,
+        z_score(nulls["regions"], adjusted["regions"], rules.smooth_tail),
+        p,
+        np.maximum(p, p_in("maximum", adjusted["maximum"])),
+        signed_z("connectivity") if "connectivity" in calibration else np.full(len(p), np.nan),
+    ]
+    regions = pd.DataFrame({"region": names, **dict(zip(REGION_VALUES, values, strict=True))})
 
-    networks = pd.DataFrame(columns=NETWORK_COLUMNS)
-    if "networks" in calibration:
+    if "networks" not in calibration:
+        networks = pd.DataFrame(columns=NETWORK_COLUMNS)
+    else:
         expected, sd = FISHER_UNIT * np.array(calibration["networks"].predict(placed, findings.networks / FISHER_UNIT))
         p, p_best = (p_in(null, np.abs(adjusted["networks"])) for null in ("networks", "best_network"))
         values = [
@@ -259,19 +304,18 @@ def calibrate(reference: Reference, examined: Examined) -> PersonScores:
             np.maximum(p, p_best),
         ]
         columns = [*zip(*network_pairs(reference.atlas), strict=True), *values]
-        networks = pd.DataFrame(dict(zip(NETWORK_COLUMNS, columns, strict=True))).dropna(subset="observed")
+        networks = pd.DataFrame(dict(zip(NETWORK_COLUMNS, columns, strict=True)))[~np.isnan(findings.networks)]
 
     mean, sd = calibration["peaks"].predict(placed, findings.peaks)
     sides = [DIRECTIONS.index(edge.direction) for edge in findings.focal]
     scored = [(edge, (edge.score - mean[side]) / sd[side]) for edge, side in zip(findings.focal, sides, strict=True)]
+    scored = sorted([*scored, *_best_of_each_scale(listed_wide(rules, adjusted, findings))], key=lambda pair: -pair[1])
     rows = [
-        (*span, tuple(reference.atlas["region"].iloc[list(edge.regions)]), score, edge.direction, p.item(), edge.scale)
-        for edge, score in [*scored, *_best_of_each_scale(listed_wide(rules, adjusted, findings))]
-        for p in p_in("peak", np.array([score]))
+        (*span, tuple(names[column] for column in edge.regions), score, edge.direction, p, edge.scale)
+        for (edge, score), p in zip(scored, p_in("peak", np.array([score for _, score in scored])), strict=True)
         for span in edge.spans
     ]
     hyperedges = pd.DataFrame(rows, columns=HYPEREDGE_COLUMNS)
-    hyperedges = hyperedges.sort_values("score", ascending=False, kind="stable", ignore_index=True)
 
     covered = findings.regions[~np.isnan(findings.regions)]
     return PersonScores(

@@ -3,19 +3,22 @@
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
+import torch
 from scipy.linalg import orth
 from scipy.stats import f as f_distribution
 
 from bids_brainode.arrays import Floats
 from bids_brainode.errors import InputError
-from bids_brainode.hyperbrain.controls import FEWEST_IN_MEAN
+from bids_brainode.hyperbrain.controls import FEWEST_IN_MEAN, Spread
 from bids_brainode.hyperbrain.model import HyperBrain
 from bids_brainode.hyperbrain.recording import Amount, pool_runs
-from bids_brainode.messages import progress
+from bids_brainode.learning.devices import CPU
+from bids_brainode.messages import progress_of
 from bids_brainode.normative.contrasts import CONTRAST_COLUMNS, contrast_groups
 from bids_brainode.normative.covariates import ACQUISITION, AMOUNTS, MOTION, SITE, Person, level_of, named_amounts
 from bids_brainode.normative.reference import Reference, check_compatible
@@ -24,6 +27,8 @@ from bids_brainode.normative.scoring import (
     HYPEREDGE_COLUMNS,
     NETWORK_COLUMNS,
     REGION_VALUES,
+    Examined,
+    Fit,
     PersonScores,
     add_sites,
     calibrate,
@@ -70,6 +75,8 @@ def analyse_study(
     reference: Reference | None = None,
     borrowed: Sequence[Person] = (),
     remark: str = "",
+    spread: Spread = map,
+    device: torch.device = CPU,
 ) -> StudyResult:
     """Score everyone, each against controls who do not include them.
 
@@ -87,27 +94,25 @@ def analyse_study(
         Controls from another session, to use instead of this one's. They may be the same people.
     remark
         A note for everyone.
+    spread, device
+        What shares the people out among cores, which changes no result, and where the network runs.
     """
     controls = _find_controls(people, control_label, required=reference is None and not borrowed)
     given, fit, controls = reference, None, list(borrowed) or controls
     if given is not None:
         check_compatible(given, list(atlas["region"]), preprocessing)
-        reference = add_sites(given, controls)
+        reference = add_sites(given, controls, spread, device)
     elif len(controls) < FEWEST_CONTROLS:
         return _without_scores(people, control_label, atlas)
     else:
-        fit = fit_reference(controls, atlas, network, preprocessing, people)
+        fit = fit_reference(controls, atlas, network, preprocessing, people, spread=spread, device=device)
         reference = fit.reference
 
-    held_out = {each.person.name: each for each in fit.controls} if fit else {}
-    amounts, scores, remarks = [], [], []
-    for person in progress(people, "Scoring people"):
-        is_control = person.name in held_out
-        against = fit.without(person.name) if fit and borrowed and is_control else reference
-        examined = held_out[person.name] if is_control and not borrowed else examine(against, person)
-        amounts.append(examined.findings.amount)
-        scores.append(calibrate(against, examined))
-        remarks.append([remark, *scores[-1].notes, *reference_cautions(against, saved=given is not None)])
+    held_out = {each.person.name: each for each in fit.controls} if fit and not borrowed else {}
+    score = partial(_score, reference, fit if borrowed else None, device, saved=given is not None)
+    scored = spread(score, [held_out.get(person.name, person) for person in people])
+    amounts, scores, cautions = zip(*progress_of(scored, len(people), "Scoring people"), strict=True)
+    remarks = [[remark, *own.notes, *more] for own, more in zip(scores, cautions, strict=True)]
 
     participants = _participants(people, control_label, amounts)
     participants[PERSON_VALUES] = [[getattr(each, name) for name in PERSON_VALUES] for each in scores]
@@ -125,6 +130,17 @@ def analyse_study(
         notes.insert(0, "The study has no control group, so everyone is scored against the rest.")
     ranges, kept = _covariates(reference, people, amounts), None if fit and borrowed else reference
     return StudyResult(participants, regions, networks, hyperedges, ranges, contrasts, explained, notes, kept)
+
+
+def _score(
+    reference: Reference, lender: Fit | None, device: torch.device, who: Person | Examined, *, saved: bool
+) -> tuple[Amount, PersonScores, list[str]]:
+    """Someone who is among the `lender`'s controls is taken out of them first."""
+    if isinstance(who, Person):
+        is_lent = lender is not None and any(each.person.name == who.name for each in lender.controls)
+        reference = lender.without(who.name) if lender and is_lent else reference
+        who = examine(reference, who, device)
+    return who.findings.amount, calibrate(reference, who), reference_cautions(reference, saved=saved)
 
 
 def _find_controls(people: Sequence[Person], label: str | None, *, required: bool) -> list[Person]:

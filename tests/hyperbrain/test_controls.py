@@ -39,7 +39,7 @@ def test_a_profile_is_the_correlation_of_two_rows_of_fisher_z():
     rng = np.random.default_rng(0)
     usual, signals = np.corrcoef(rng.normal(size=(12, 60))), standardise(rng.normal(size=(80, 12)))
     rows = [np.arctanh(np.delete(each[5], 5)) for each in (np.corrcoef(signals.T), usual)]
-    assert find_departures(signals, usual)[5, 0] == pytest.approx(-np.arctanh(np.corrcoef(rows)[0, 1]), abs=2e-3)
+    assert find_departures(usual, signals)[0, 5, 0] == pytest.approx(-np.arctanh(np.corrcoef(rows)[0, 1]), abs=2e-3)
 
 
 def test_prewhitening_recovers_what_drove_an_autoregression():
@@ -52,8 +52,8 @@ def test_a_control_is_taken_out_of_the_statistics_exactly(make_run):
     controls = [recording_of(make_run(seed, regions=20).values) for seed in range(8)]
     controls[1] = controls[1].within(np.arange(20) != 3)
     for left_out in (0, 1):
-        rest = summarise_controls(lambda: controls[:left_out] + controls[left_out + 1 :]).connectomes  # noqa: B023
-        without = summarise_controls(lambda: controls).without(controls[left_out]).connectomes
+        rest = summarise_controls(controls[:left_out] + controls[left_out + 1 :]).connectomes
+        without = summarise_controls(controls).without(controls[left_out]).connectomes
         np.testing.assert_allclose([without.slow, without.broadband], [rest.slow, rest.broadband], atol=1e-6)
 
     values = np.random.default_rng(0).normal(size=(9, 4000))
@@ -66,7 +66,7 @@ def test_no_connection_is_the_mean_of_under_five_controls(make_run):
     controls = [recording_of(make_run(seed, regions=20).values) for seed in range(10)]
     # Six controls have region 0 and six have region 1, but only two have both.
     controls = [each.within(np.r_[number < 6, number > 3, [True] * 18]) for number, each in enumerate(controls)]
-    assert summarise_controls(lambda: controls).known.tolist() == [False] + [True] * 19
+    assert summarise_controls(controls).known.tolist() == [False] + [True] * 19
 
 
 def test_growth_finds_a_planted_clique_and_sums_its_pairs():
