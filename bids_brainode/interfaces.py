@@ -328,13 +328,15 @@ class Score(_Step):
 
     def _run(self, folder: Path) -> None:
         from bids_brainode.hyperbrain.detection import score_run
+        from bids_brainode.learning.devices import claim_card, shared_device
         from bids_brainode.normative.model import open_reference
 
         inputs, source = self.inputs, self.inputs.timeseries_file
         series = derivatives.read_timeseries(source, inputs.regions_file)
         if inputs.reference_file:
             model, digest = open_reference(Path(inputs.reference_file).parent)
-            scores = model.score(series, inputs.covariates)
+            device = claim_card(shared_device(inputs.device, inputs.workers), inputs.workers)
+            scores = model.score(series, inputs.covariates, device=device)
             hyperedges, regions = scores.hyperedges.drop(columns="run"), scores.regions
             basis = {"Calibrated": True, "Reference": digest}
             whole, notes = derivatives.person_scores(scores.z, scores.p), scores.notes

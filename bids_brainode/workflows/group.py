@@ -44,6 +44,7 @@ from bids_brainode.workflows.group_tables import motion_warning, write_connectom
 from bids_brainode.workflows.origins import check_same_study, review_input
 from bids_brainode.workflows.questions import across_sessions, plan_questions
 from bids_brainode.workflows.references import find_reference
+from bids_brainode.workflows.scorers import Scorers, start_scorers
 from bids_brainode.workflows.sessions import borrowing_note, nearest_sessions
 from bids_brainode.workflows.tasks import preprocessing_of
 
@@ -93,7 +94,6 @@ class Analysis:
 
 
 def run_group_level(settings: Settings, job: Job) -> int:
-    # For the permutations. Scoring is always on the CPU, so that a reference gives the same scores on any machine.
     output, device = settings.output_dir, choose_device(settings.device)
     check_destination(settings)
     everything = read_records(output)
@@ -122,10 +122,12 @@ def run_group_level(settings: Settings, job: Job) -> int:
         f"Nobody in {name} is in the participants table, so it has no results." for name in sorted(withdrawn)
     ]
     shared_notes += [OWN_WEIGHTS_UNUSED] * (path != settings.weights("hyperbrain") and not settings.reference)
-    generated, devices = [], {"scoring": ["cpu"]}
+    generated, devices = [], dict[str, list[str]]()
     with work_folder(settings) as work:
         os.environ.setdefault("MPLCONFIGDIR", str(work / "matplotlib"))
-        summaries = [_analyse(settings, analysis, work / analysis.name, path) for analysis in analyses]
+        size = sum(run.quality.regions for run in runs)
+        with noting_devices("scoring", devices), start_scorers(settings, size, job.log(output)) as scorers:
+            summaries = [_analyse(settings, analysis, work / analysis.name, path, scorers) for analysis in analyses]
         with noting_devices("tests", devices):
             summaries = answer_all(settings, samples, summaries, work, device)
         # A page that shows the earlier tables must not outlive them, even if no new one is written.
@@ -235,7 +237,7 @@ def _protect_earlier_results(settings: Settings, analyses: Sequence[Analysis]) -
             )
 
 
-def _analyse(settings: Settings, analysis: Analysis, stage: Path, weights: Path) -> Summary:
+def _analyse(settings: Settings, analysis: Analysis, stage: Path, weights: Path, scorers: Scorers) -> Summary:
     name, cohort, runs = analysis.name, analysis.cohort, analysis.runs
     logger.info("%s: scoring %d of %d people.", name, len(cohort.scored), len(cohort.values))
     logger.info(
@@ -257,7 +259,7 @@ def _analyse(settings: Settings, analysis: Analysis, stage: Path, weights: Path)
     if not cohort.scored:
         return summary
     names = list(regions["region"])
-    result = _fit(settings, analysis, regions, weights)
+    result = _fit(settings, analysis, regions, weights, scorers)
     write_scores(stage, name, analysis.usable, names, result)
     against = "a saved reference" if analysis.reference else "the controls" if cohort.control_label else "everyone else"
     against += " of the nearest session that had enough" * bool(analysis.lender)
@@ -273,7 +275,7 @@ def _analyse(settings: Settings, analysis: Analysis, stage: Path, weights: Path)
     )
 
 
-def _fit(settings: Settings, analysis: Analysis, regions: pd.DataFrame, weights: Path) -> StudyResult:
+def _fit(settings: Settings, analysis: Analysis, regions: pd.DataFrame, weights: Path, scorers: Scorers) -> StudyResult:
     def people(of: Analysis, labels: Sequence[str]) -> list[Person]:
         return [of.cohort.person(label, partial(read_runs, settings.output_dir, of.usable[label])) for label in labels]
 
@@ -290,6 +292,8 @@ def _fit(settings: Settings, analysis: Analysis, regions: pd.DataFrame, weights:
         reference=analysis.reference,
         borrowed=people(lender, lender.cohort.controls) if lender else (),
         remark=borrowing_note(lender.name) if lender else "",
+        spread=scorers.spread,
+        device=scorers.device,
     )
 
 

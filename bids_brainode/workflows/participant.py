@@ -39,6 +39,7 @@ from bids_brainode.workflows.selection import Selection, select
 from bids_brainode.workflows.tasks import Context, Norms, RunTask, result_settings
 
 POOLED_ENTITIES = ("sub", "ses", "task", "space", "cohort", "res", "den")
+Devices = dict[str, list[str]]
 
 
 def run_participant_level(settings: Settings, job: Job, ready: Sequence[Worker] = ()) -> int:
@@ -57,7 +58,8 @@ def run_participant_level(settings: Settings, job: Job, ready: Sequence[Worker] 
         write_provenance(job, settings, weights)
         with Pool(context.workers, partial(_prepare_worker, settings.verbose, job.log(output), work), ready) as pool:
             outcomes, failures = _process(pool, tasks)
-            failures |= _finish(pool, tasks)
+            unfinished, pooled_on = _finish(pool, tasks)
+            failures |= unfinished
     made = [record for outcome in outcomes for record in outcome.made]
     records = [*made, *(record for outcome in outcomes for record in outcome.reused)]
     # A job that started at the same moment may have written over this one's link to its input.
@@ -75,7 +77,7 @@ def run_participant_level(settings: Settings, job: Job, ready: Sequence[Worker] 
         job,
         settings,
         weights,
-        devices=[record.devices for record in made],
+        devices=[*(record.devices for record in made), *pooled_on],
         used=used,
         generated={name for record in made for name in record.files},
         exit_code=code,
@@ -180,13 +182,15 @@ def _process(pool: Pool, tasks: list[RunTask]) -> tuple[list[Outcome], dict[str,
     return outcomes, failures
 
 
-def _finish(pool: Pool, tasks: list[RunTask]) -> dict[str, str]:
-    people = {task.label: PersonTask(task.settings, task.label, {}) for task in tasks}
+def _finish(pool: Pool, tasks: list[RunTask]) -> tuple[dict[str, str], list[Devices]]:
+    people = {task.label: PersonTask(task.settings, task.label, task.context.workers, {}, {}) for task in tasks}
     for task in tasks:
         for atlas, norms in task.norms.items():
             people[task.label].norms[stem_of(task.run.entities | {"atlas": atlas})] = norms
-    results = progress_of(pool.map(finish_person, people.values()), len(people), "Finishing people")
-    return {f"sub-{person.label} (pooled results and report)": str(error) for person, error in results if error}
+    results = list(progress_of(pool.map(finish_person, people.values()), len(people), "Finishing people"))
+    errors = {person.label: str(result) for person, result in results if not isinstance(result, dict)}
+    failures = {f"sub-{label} (pooled results and report)": error for label, error in errors.items()}
+    return failures, [result for _, result in results if isinstance(result, dict)]
 
 
 def _summarise(outcomes: list[Outcome], failures: dict[str, str], output: Path) -> None:
@@ -217,15 +221,17 @@ def _summarise(outcomes: list[Outcome], failures: dict[str, str], output: Path) 
 
 @dataclass(frozen=True)
 class PersonTask:
-    """`norms` is by the name of a run's record."""
+    """`norms` is by the name of a run's record. The worker enters in `devices` where it scored the pooled runs."""
 
     settings: Settings
     label: str
+    workers: int
     norms: dict[str, Norms]
+    devices: Devices
 
 
-def finish_person(task: PersonTask) -> str | None:
-    """Return what went wrong, if anything did."""
+def finish_person(task: PersonTask) -> str | Devices:
+    """Return what went wrong, or else the task's `devices`."""
     output, seen = task.settings.output_dir, None
     try:
         # Another job may finish other runs of this person meanwhile, and its results must not be written over.
@@ -236,7 +242,7 @@ def finish_person(task: PersonTask) -> str | None:
             seen = records
     except Exception as error:
         return explain(error)
-    return None
+    return task.devices
 
 
 def _pool(task: PersonTask, records: Sequence[Record]) -> None:
@@ -268,11 +274,16 @@ def _pool_scores(task: PersonTask, runs: Sequence[Record], path: Path) -> bool:
         with suppress(InputError):
             return bool(read_json(path.with_suffix(".json"))["RunKeys"] == keys)
         return False
+    from bids_brainode.learning.devices import claim_card, noting_devices, shared_device
     from bids_brainode.normative.model import open_reference
     from bids_brainode.workflows.references import covariates_for
 
     series = read_runs(task.settings.output_dir, runs)
-    scores = open_reference(norms.folder)[0].score(series, covariates_for(norms, runs, series[0].names))
+    model, covariates = open_reference(norms.folder)[0], covariates_for(norms, runs, series[0].names)
+    device = claim_card(shared_device(task.settings.device.replace("cuda", "auto"), task.workers), task.workers)
+    with noting_devices("scoring", used := Devices()):
+        scores = model.score(series, covariates, device=device)
+    task.devices.setdefault("scoring", []).extend(used["scoring"])
     sources = [own_uri(run.file("reconstructed")) for run in runs]
     particulars = {
         "Calibrated": True,
