@@ -11,7 +11,7 @@ import platform
 import sys
 import time
 from collections.abc import Callable, Iterator
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 
 import numpy as np
@@ -19,7 +19,7 @@ import pandas as pd
 import torch
 from threadpoolctl import threadpool_limits
 
-from bids_brainode import TimeSeries, __version__, filter_series, group_test, reconstruct
+from bids_brainode import NormativeModel, TimeSeries, __version__, filter_series, group_test, reconstruct
 from bids_brainode.brainode import model as brainode
 from bids_brainode.errors import UsageError
 from bids_brainode.hyperbrain import model as hyperbrain
@@ -29,7 +29,7 @@ from bids_brainode.settings import BUNDLED
 from bids_brainode.signal.filtering import band_pass
 from bids_brainode.simulation.series import network_signals
 
-TR = 2.0
+TR, CONTROLS = 2.0, 10
 # The largest difference from the CPU, in SDs of the CPU's result.
 TOLERANCE = 0.01
 Step = Callable[[torch.device], np.ndarray]
@@ -54,6 +54,16 @@ def steps(volumes: int, regions: int) -> Iterator[tuple[str, Step]]:
     yield "filling single cells", fill(signals, rng.random(signals.shape) < 0.05)
     run = filter_series(TimeSeries.from_array(signals, times=times, regions=table))
     yield "scoring a run", lambda device: score_run(run, scorer(device)).regions
+    others = (network_signals(np.arange(regions) % 7, volumes, TR, rng) for _ in range(CONTROLS))
+    controls = [filter_series(TimeSeries.from_array(each, times=times, regions=table)) for each in others]
+    # The CPU's reference must serve on the card, and the card's must give the same scores.
+    on_cpu = NormativeModel().fit(controls, device=CPU)
+
+    def calibrated(model: NormativeModel, device: torch.device) -> np.ndarray:
+        return model.score(run, device=device).regions["z"].to_numpy()
+
+    yield "scoring against a reference", partial(calibrated, on_cpu)
+    yield "fitting a reference", lambda device: calibrated(NormativeModel().fit(controls, device=device), device)
     people = pd.DataFrame({"group": ["control", "patient"] * (volumes // 5)})
     connectomes = rng.normal(size=(len(people), regions // 2, regions // 2))
     connectomes[1::2, :7, :7] += 0.5

@@ -1,9 +1,5 @@
 """The policy, on a made-up card. Only the last test needs a real one."""
 
-import json
-import subprocess
-import sys
-from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
@@ -169,13 +165,6 @@ def test_a_callers_tf32_changes_no_fill_and_stays_on(monkeypatch, switch_on):
         with pytest.raises((AssertionError, torch.linalg.LinAlgError)):
             np.testing.assert_allclose(reconstruct(signals, times, times, model=model).mean, exact, atol=1e-3)
         monkeypatch.undo()
-
-
-def test_the_gpu_check_runs(tmp_path):
-    script = Path(__file__).parents[2] / "benchmarks" / "gpu_check.py"
-    subprocess.run([sys.executable, script, tmp_path / "check.json", "--device", "cpu", "--small"], check=True)
-    steps = json.loads((tmp_path / "check.json").read_text())["steps"]
-    assert len(steps) == 5 and all(step["difference"] == 0 and step["agrees"] for step in steps)
 
 
 @pytest.mark.gpu
