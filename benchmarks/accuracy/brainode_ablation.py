@@ -45,6 +45,7 @@ def main() -> None:
     parser.add_argument("--also", type=Path, help="a second cohort to train on, without coordinates")
     parser.add_argument("--without", default="ode", choices=[name for name, on in vars(Config()).items() if on is True])
     parser.add_argument("--people", type=int, default=40)
+    parser.add_argument("--epochs", type=int, default=DEFAULT_EPOCHS)
     args = parser.parse_args()
     cohort = load_cohort(args.cohort)
     training = scans_of(cohort, "train", args.centres) + (
@@ -53,7 +54,7 @@ def main() -> None:
     torch.manual_seed(0)
     ablated, checkpoint = BrainODE(Config(**{args.without: False})), args.work / f"{args.without}.checkpoint"
     validation = scans_of(cohort, "validation", args.centres)
-    fit_model(ablated, training, validation, Schedule(DEFAULT_EPOCHS), checkpoint, LEARNING_RATE)
+    fit_model(ablated, training, validation, Schedule(args.epochs), checkpoint, LEARNING_RATE)
     models = {
         "bundled": load_model(BUNDLED / "brainode.safetensors", CPU),
         f"without {args.without}": ablated,

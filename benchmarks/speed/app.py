@@ -1,35 +1,30 @@
-"""Time and memory of the participant level, beside inflating the file and beside nilearn. Linux only.
+"""Time and memory of the commands, beside inflating the file, nilearn and an earlier release. Linux only.
 
-python -m benchmarks.speed.app SCRATCH ATLAS [--cases image long series finding]
+python -m benchmarks.speed.app SCRATCH ATLAS [--cases CASE...] [--earlier CHECKOUT]
 
-ATLAS is a label image such as Schaefer400. The `long` case writes 10 GB under SCRATCH; inputs are kept for next time.
+ATLAS is a label image such as Schaefer400. Inputs stay under SCRATCH: `long` takes 10 GB, and the rest 15.
 """
 
 import argparse
-import json
+import os
 import shutil
 import subprocess
 import sys
 import time
+from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 
 import nibabel as nib
 import numpy as np
-import pandas as pd
 from isal import igzip
-from nilearn.image import resample_img
-from scipy.ndimage import binary_dilation
 
+from benchmarks.speed.inputs import CONFOUNDS, MASK, write_cifti, write_image, write_series
 from bids_brainode.io.atlases import default_atlas, read_atlas
 from bids_brainode.io.bold import region_means
 from bids_brainode.io.dataset import index_files, open_dataset
 from bids_brainode.settings import Settings
-from bids_brainode.simulation.series import confounds_table, contaminate, network_signals
 
-SHAPE, VOLUMES, TR = (97, 115, 97), 300, 2.0
-AFFINE = nib.affines.from_matvec(2 * np.eye(3), (-96.5, -132.5, -78.5))
-RUN = "sub-01/func/sub-01_task-rest"
-BOLD, MASK = (f"{RUN}_space-MNI152NLin2009cAsym_desc-{kind}.nii.gz" for kind in ("preproc_bold", "brain_mask"))
 NILEARN = """
 import sys, pandas as pd
 from nilearn import maskers, signal
@@ -40,38 +35,32 @@ signal.clean(means, confounds=table, t_r=2, high_pass=0.01, low_pass=0.08, stand
 """
 
 
-def write_image(root, atlas, repeats):
-    """A run with noise in every voxel, as fMRIPrep's have, and a fifth of its volumes censored."""
-    if (root / MASK).exists():
-        return
-    (root / RUN).parent.mkdir(parents=True, exist_ok=True)
-    rng, volumes = np.random.default_rng(0), VOLUMES * repeats
-    labels = resample_img(atlas, AFFINE, SHAPE, "nearest").get_fdata().round().astype(int)
-    confounds = confounds_table(volumes, TR, volumes // 10, rng)
-    confounds.to_csv(root / f"{RUN}_desc-confounds_timeseries.tsv", sep="\t", index=False, na_rep="n/a")
-    signals = contaminate(network_signals(np.arange(labels.max() + 1) % 7, volumes, TR, rng), confounds, rng)
-    header = nib.Nifti1Image(np.zeros((1, 1, 1, 1), np.float32), AFFINE).header
-    header.set_data_shape((*SHAPE, volumes))
-    header.set_data_offset(352)
-    flat, noise = labels.ravel("F"), rng.normal(1000, 20, labels.size + volumes).astype(np.float32)
-    with igzip.open(root / BOLD, "wb", compresslevel=1) as stream:
-        stream.write(header.binaryblock + bytes(4))
-        for volume, means in enumerate(signals.astype(np.float32)):
-            stream.write((10 * means[flat] + noise[volume : volume + flat.size]).tobytes())
-    (root / BOLD.replace(".nii.gz", ".json")).write_text(json.dumps({"RepetitionTime": TR}))
-    nib.Nifti1Image(binary_dilation(labels > 0, iterations=3).astype(np.uint8), AFFINE).to_filename(root / MASK)
+@dataclass(frozen=True)
+class Job:
+    """One case's folder and options. With `tiny`, it only shows that the case still runs."""
 
+    root: Path
+    atlas: Path
+    earlier: Path | None
+    tiny: bool
 
-def write_series(root, people, regions):
-    rng = np.random.default_rng(0)
-    for number in range(people):
-        path = root / f"sub-{number:04d}" / "func" / f"sub-{number:04d}_task-rest_atlas-Made_timeseries.tsv"
-        if not path.exists():
-            path.parent.mkdir(parents=True)
-            signals = network_signals(np.arange(regions) % 7, 200, TR, rng)
-            signals[rng.random(len(signals)) < 0.1] = np.nan
-            pd.DataFrame(signals).add_prefix("r").to_csv(path, sep="\t", index=False, na_rep="n/a", float_format="%.5g")
-    (root / "task-rest_timeseries.json").write_text(json.dumps({"RepetitionTime": TR}))
+    @property
+    def output(self):
+        return self.root.with_name(f"{self.root.name}-out")
+
+    def size(self, usual, tiny):
+        return tiny if self.tiny else usual
+
+    def level(self, title, level, *options, nprocs=2, again=False, checkout=None):
+        if level == "participant" and not again:
+            shutil.rmtree(self.output, ignore_errors=True)
+        command = ["bids-brainode", self.root, self.output, level, "--nprocs", nprocs, "--device", "cpu", *options]
+        return measure(title, command, checkout)
+
+    def beside_earlier(self, title, *options):
+        if self.earlier:
+            self.level(f"{title}, in {self.earlier.name}", "participant", *options, checkout=self.earlier)
+        return self.level(title, "participant", *options)
 
 
 def seconds(work):
@@ -87,87 +76,149 @@ def family_pss(pid):
         children = " ".join(path.read_text() for path in Path(f"/proc/{pid}/task").glob("*/children")).split()
     except OSError:
         return 0
-    return sum(1024 * int(line.split()[1]) for line in lines if line.startswith("Pss:")) + sum(
-        map(family_pss, children)
-    )
+    own = sum(1024 * int(line.split()[1]) for line in lines if line.startswith("Pss:"))
+    return own + sum(map(family_pss, children))
 
 
-def report_process(title, command):
-    start, peak = time.perf_counter(), 0
-    process = subprocess.Popen(command, stderr=subprocess.DEVNULL)
+def measure(title, command, checkout=None):
+    """Print and return the seconds that `command` takes. With a `checkout`, it runs the package that is in there."""
+    start, peak, environment = time.perf_counter(), 0, os.environ | ({"PYTHONPATH": str(checkout)} if checkout else {})
+    process = subprocess.Popen(list(map(str, command)), stderr=subprocess.DEVNULL, env=environment)
     while process.poll() is None:
         peak = max(peak, family_pss(process.pid))
-        time.sleep(0.1)
+        with suppress(subprocess.TimeoutExpired):
+            process.wait(0.25)
     if process.returncode:
         raise subprocess.CalledProcessError(process.returncode, command)
-    print(f"{title}: {time.perf_counter() - start:.1f} s, peak PSS {peak / 1e9:.2f} GB", flush=True)
-
-
-def report_participant(title, root, *options, again=False):
-    output = root.with_name(f"{root.name}-out")
-    if not again:
-        shutil.rmtree(output, ignore_errors=True)
-    report_process(title, ["bids-brainode", root, output, "participant", "--nprocs", "2", "--device", "cpu", *options])
-
-
-def shifted(atlas, path, axis):
-    image = nib.load(atlas)
-    nib.Nifti1Image(np.roll(np.asarray(image.dataobj), 2, axis), image.affine).to_filename(path)
-    return read_atlas(path)
+    taken = time.perf_counter() - start
+    print(f"{title}: {taken:.1f} s, {peak / 1e9:.2f} GB", flush=True)
+    return taken
 
 
 def inflate(path):
+    block = bytearray(2**22)
     with igzip.open(path) as stream:
-        while stream.read(2**22):
+        while stream.readinto(block):
             pass
 
 
-def image(root, atlas):
-    write_image(root, atlas, 1)
-    one, kept = read_atlas(atlas), np.ones(VOLUMES, bool)
+def beside_inflating(job, bold, repeats):
+    """By turns, since a machine's speed drifts."""
+    ratios = []
+    for _ in range(job.size(repeats, 1)):
+        inflating = seconds(lambda: inflate(bold))
+        print(f"inflating with isal: {inflating:.2f} s")
+        ratios.append(job.level("participant", "participant", "--atlases", job.atlas) / inflating)
+    print(f"participant, with both models and the report: {np.median(ratios):.2f} x inflating", flush=True)
+
+
+def image(job):
+    beside_inflating(job, write_image(job.root, job.atlas, 300, job.size(2, 8)), 5)
+    if job.earlier:
+        job.level(f"participant, in {job.earlier.name}", "participant", "--atlases", job.atlas, checkout=job.earlier)
+
+
+def extraction(job):
+    root = job.root.with_name("image")
+    bold, labels = write_image(root, job.atlas, 300, job.size(2, 8)), nib.load(job.atlas)
+    atlases, kept = [read_atlas(job.atlas), default_atlas()], np.ones(300, bool)
     # Copies that are shifted cut across each other, as different atlases do.
-    four = [one, default_atlas(), *(shifted(atlas, root / f"shifted{axis}.nii.gz", axis) for axis in (1, 2))]
+    for axis in (1, 2):
+        path = root / f"shifted{axis}.nii.gz"
+        nib.Nifti1Image(np.roll(np.asarray(labels.dataobj), 2, axis), labels.affine).to_filename(path)
+        atlases.append(read_atlas(path))
     steps = {
-        "inflating with isal": lambda: inflate(root / BOLD),
-        "extraction, 1 atlas": lambda: region_means(root / BOLD, root / MASK, [one], kept),
-        "extraction, 4 atlases": lambda: region_means(root / BOLD, root / MASK, four, kept),
+        "inflating with isal": lambda: inflate(bold),
+        "extraction, 1 atlas": lambda: region_means(bold, root / MASK, atlases[:1], kept),
+        "extraction, 4 atlases": lambda: region_means(bold, root / MASK, atlases, kept),
     }
-    times = np.median([[seconds(step) for step in steps.values()] for _ in range(9)], axis=0)
+    times = np.median([[seconds(step) for step in steps.values()] for _ in range(job.size(5, 1))], axis=0)
     for title, taken in zip(steps, times, strict=True):
         print(f"{title}: {taken:.2f} s, {taken / times[0]:.2f} x inflating", flush=True)
-    report_participant("participant, with both models and the report", root, "--atlases", atlas)
-    confounds = root / f"{RUN}_desc-confounds_timeseries.tsv"
-    report_process(
-        "nilearn's masker and signal.clean", [sys.executable, "-c", NILEARN, root / BOLD, root / MASK, confounds, atlas]
-    )
+    files = [bold, root / MASK, root / CONFOUNDS, job.atlas]
+    measure("nilearn's masker and signal.clean", [sys.executable, "-c", NILEARN, *files])
 
 
-def long(root, atlas):
-    write_image(root, atlas, 10)
-    report_participant("participant, a run ten times as long", root, "--atlases", atlas)
+def long(job):
+    beside_inflating(job, write_image(job.root, job.atlas, job.size(3000, 600), job.size(2, 8)), 1)
 
 
-def series(root, _):
-    write_series(root, 200, 200)
-    report_participant("200 series runs of 200 regions, with reports", root)
-    report_participant("the same again, with nothing to do", root, again=True)
+def plain(job):
+    write_image(job.root, job.atlas, 300, job.size(2, 8), ".nii")
+    job.beside_earlier("participant, on a plain .nii", "--atlases", job.atlas)
 
 
-def finding(root, _):
-    write_series(root, 5000, 2)
-    settings = Settings(root, root, participant_label=("2500",))
-    print(f"finding one participant among 5,000: {seconds(lambda: index_files(open_dataset(root), settings)):.2f} s")
+def cifti(job):
+    atlas = write_cifti(job.root, job.size(1200, 200), job.size(91282, 200), job.size(400, 20))
+    job.beside_earlier("participant, on CIFTI", "--atlases", atlas)
+
+
+def series(job):
+    write_series(job.root, job.size(200, 2), job.size(200, 20))
+    job.beside_earlier("series runs, with reports")
+    job.level("the same again, with nothing to do", "participant", again=True)
+
+
+def finding(job):
+    write_series(job.root, job.size(5000, 2), 2)
+    settings = Settings(job.root, job.root, participant_label=("0001",))
+    print(f"finding one participant's files: {seconds(lambda: index_files(open_dataset(job.root), settings)):.2f} s")
+
+
+def both_levels(job, title, *options):
+    job.level(f"participant, {title}", "participant")
+    job.level(f"group, {title}", "group", *options)
+
+
+def small(job):
+    write_series(job.root, job.size(100, 24), job.size(300, 20))
+    both_levels(job, "a usual study")
+    job.level("group, on one core", "group", nprocs=1)
+    job.level("group, with --predict", "group", "--predict", "group")
+    measure("compare", ["bids-brainode-compare", job.output, job.output])
+
+
+def large(job):
+    write_series(job.root, job.size(1000, 12), job.size(300, 20))
+    both_levels(job, "ten times the people")
+
+
+def regions(job):
+    write_series(job.root, job.size(20, 12), job.size(1000, 30))
+    both_levels(job, "many regions")
+
+
+def sessions(job):
+    write_series(job.root, 12, job.size(300, 20), lambda _: [f"ses-{visit}" for visit in range(job.size(8, 2))])
+    both_levels(job, "many sessions", "--test", "session")
+
+
+def labels(job):
+    write_series(job.root, job.size(100, 24), job.size(300, 20), lambda person: [f"ses-{20200101 + person}"])
+    both_levels(job, "a session label per person")
+    reference, models = job.root.with_name("labels-reference"), job.root.with_name("labels-models")
+    shutil.copytree(job.output / "group" / "reference", reference, dirs_exist_ok=True)
+    shutil.rmtree(models, ignore_errors=True)
+    for model in ("brainode", "hyperbrain"):
+        train = ["bids-brainode-train", model, job.output, "--models", models, "--epochs", 1, "--device", "cpu"]
+        measure(f"an epoch of {model}", train)
+    job.level("participant, with --reference", "participant", "--reference", reference)
+
+
+CASES = (image, extraction, long, plain, cifti, series, finding, small, large, regions, sessions, labels)
 
 
 def main():
-    cases = {case.__name__: case for case in (image, long, series, finding)}
+    cases = {case.__name__: case for case in CASES}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("scratch", type=Path)
     parser.add_argument("atlas", type=Path)
     parser.add_argument("--cases", nargs="+", choices=cases, default=list(cases))
-    options = parser.parse_args()
-    for name in options.cases:
-        cases[name](options.scratch.absolute() / name, options.atlas.absolute())
+    parser.add_argument("--earlier", type=Path, metavar="CHECKOUT", help="another commit's files, to time beside these")
+    parser.add_argument("--tiny", action="store_true", help="only try the cases out")
+    args = parser.parse_args()
+    for name in args.cases:
+        cases[name](Job(args.scratch.absolute() / name, args.atlas.absolute(), args.earlier, args.tiny))
 
 
 if __name__ == "__main__":

@@ -3,6 +3,7 @@
 python -m benchmarks.speed.reconstruction
 """
 
+import argparse
 import resource
 import time
 from collections.abc import Callable
@@ -54,7 +55,14 @@ def measure(volumes: int, regions: int, missing: str) -> dict[str, object]:
     return row | {"extra MB": round(peak_megabytes() - before)}
 
 
-if __name__ == "__main__":
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("--cases", type=int, nargs="+", choices=range(len(CASES)), default=range(len(CASES)))
+    cases = [CASES[number] for number in parser.parse_args().cases]
     # A process per case, because a process's peak memory never falls.
     with get_context("spawn").Pool(1, maxtasksperchild=1) as pool:
-        print(pd.DataFrame(pool.starmap(measure, CASES, chunksize=1)).round(2).to_string(index=False))
+        print(pd.DataFrame(pool.starmap(measure, cases, chunksize=1)).round(2).to_string(index=False))
+
+
+if __name__ == "__main__":
+    main()
