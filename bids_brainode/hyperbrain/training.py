@@ -68,12 +68,14 @@ class Studies:
 
     def __init__(self, runs: Sequence[TimeSeries], design: Design, seed: int, device: torch.device) -> None:
         self._runs, self._design, self._seed, self._device = runs, design, seed, device
+        self._atlases = np.array([hash(tuple(run.names)) for run in runs])
         self.examples = cache(self._examples)
 
     def _examples(self, study: int) -> list[Example]:
         rng = np.random.default_rng([self._seed, study])
-        drawn = [self._runs[number] for number in rng.permutation(len(self._runs))]
-        people = list({run.participant: run for run in drawn if run.names == drawn[0].names}.values())
+        order = rng.permutation(len(self._runs))
+        drawn = (self._runs[number] for number in order[self._atlases[order] == self._atlases[order[0]]])
+        people = list({run.participant: run for run in drawn}.values())
         atlas = people[0].regions.assign(x=np.nan) if rng.random() < UNLOCATED_SHARE else people[0].regions
         wanted = np.ones(len(atlas), bool)
         if self._design.preset != "paper" and len(atlas) > SMALLEST_ATLAS and rng.random() < 0.5:
