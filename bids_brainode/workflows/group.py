@@ -2,9 +2,9 @@
 
 import os
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 
 import pandas as pd
@@ -25,7 +25,8 @@ from bids_brainode.io.tables import read_table
 from bids_brainode.learning.devices import choose_device, noting_devices
 from bids_brainode.messages import logger, start_logging
 from bids_brainode.normative.covariates import Person
-from bids_brainode.normative.reference import Reference, load_reference, reference_checksum
+from bids_brainode.normative.model import open_reference
+from bids_brainode.normative.reference import Reference, reference_checksum
 from bids_brainode.normative.study import FEWEST_CONTROLS, StudyResult, analyse_study
 from bids_brainode.settings import BUNDLED, MODELS, Settings
 from bids_brainode.timeseries import region_table
@@ -106,7 +107,8 @@ def run_group_level(settings: Settings, job: Job) -> int:
     # Every analysis is checked before any is fitted, so that a slip in the table shows at once.
     withdrawn = withdrawn_analyses(settings, selected)
     analyses = [_prepare(settings, dataset, name, selected[name], inputs) for name in selected if name not in withdrawn]
-    analyses = [_with_lender(settings, dataset, analysis, selected[analysis.name], everything) for analysis in analyses]
+    lenders = cache(partial(_lenders, settings, dataset, everything, inputs))
+    analyses = [_with_lender(settings, dataset, analysis, selected[analysis.name], lenders) for analysis in analyses]
     _protect_earlier_results(settings, analyses)
     path = settings.weights("hyperbrain")
     path = path if load_model(path).design.knows_controls else BUNDLED / path.name
@@ -181,7 +183,7 @@ def _prepare(
     records = as_pooled(current)
     usable = usable_by_person(records)
     folder = find_reference(settings.reference, name) if settings.reference and usable else None
-    reference = load_reference(folder) if folder else None
+    reference = open_reference(folder)[0].reference if folder else None
     cohort = assemble(settings, records, usable, reference.covariates if reference else None, borrows=borrows)
     current, records = ([run for run in runs if run.label not in cohort.unlisted] for runs in (current, records))
     check_alike(settings, [record for record in records if record.status != "failed"])
@@ -192,16 +194,35 @@ def _prepare(
     return Analysis(name, records, usable, cohort, inputs, notes, reference, source)
 
 
+def _lenders(
+    settings: Settings, dataset: Dataset, everything: list[Record], inputs: Mapping[str, str]
+) -> dict[str, Callable[[], Analysis] | None]:
+    """What prepares each analysis, once. It is None for one of too few people, as where sessions are named by date."""
+    chosen = [run for run in everything if not settings.participant_label or run.label in settings.participant_label]
+    analyses = by_analysis(chosen, name_sessions=has_sessions(everything))
+    withdrawn = withdrawn_analyses(settings, analyses)
+    return {
+        name: cache(partial(_prepare, settings, dataset, name, runs, inputs)) if len(runs) >= FEWEST_CONTROLS else None
+        for name, runs in analyses.items()
+        if name not in withdrawn
+    }
+
+
 def _with_lender(
-    settings: Settings, dataset: Dataset, analysis: Analysis, stored: list[Record], everything: list[Record]
+    settings: Settings,
+    dataset: Dataset,
+    analysis: Analysis,
+    stored: list[Record],
+    lenders: Callable[[], dict[str, Callable[[], Analysis] | None]],
 ) -> Analysis:
     """Give a session with too few controls the nearest one that has them."""
     if analysis.reference or not analysis.cohort.control_label or len(analysis.cohort.controls) >= FEWEST_CONTROLS:
         return analysis
-    chosen = [run for run in everything if not settings.participant_label or run.label in settings.participant_label]
-    others = by_analysis(chosen, name_sessions=has_sessions(everything))
-    for name in nearest_sessions(analysis.name, others.keys() - withdrawn_analyses(settings, others)):
-        lender = _prepare(settings, dataset, name, others[name], analysis.inputs)
+    others = lenders()
+    for prepare in filter(
+        None, map(others.get, nearest_sessions(analysis.name, others) if any(others.values()) else ())
+    ):
+        lender = prepare()
         # Someone who is among them leaves one fewer.
         if len(lender.cohort.controls) >= FEWEST_CONTROLS + bool(analysis.usable.keys() & lender.cohort.controls):
             check_alike(settings, [*lender.runs, *analysis.runs])

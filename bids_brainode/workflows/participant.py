@@ -9,6 +9,8 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
+import pandas as pd
+
 from bids_brainode.errors import InputError, UsageError
 from bids_brainode.io.atlas_descriptions import describe_atlases
 from bids_brainode.io.derivatives import common_regions, connectome_source, person_scores, pooled_connectome, read_runs
@@ -29,7 +31,7 @@ from bids_brainode.io.records import (
 from bids_brainode.io.runs import Run
 from bids_brainode.io.sidecars import sidecar
 from bids_brainode.io.statmaps import keep_atlas
-from bids_brainode.io.tables import write_connectome, write_table
+from bids_brainode.io.tables import read_table, write_connectome, write_table
 from bids_brainode.messages import explain, logger, progress_of, start_logging
 from bids_brainode.settings import MODELS, Settings
 from bids_brainode.workflows.cache import Outcome, process_run, record_failure
@@ -274,6 +276,18 @@ def _pool_scores(task: PersonTask, runs: Sequence[Record], path: Path) -> bool:
         with suppress(InputError):
             return bool(read_json(path.with_suffix(".json"))["RunKeys"] == keys)
         return False
+    sources = [own_uri(run.file("reconstructed")) for run in runs]
+    regions, whole = _scores_of(task, runs, norms)
+    particulars = {"Calibrated": True, "Reference": norms.checksum, "RunKeys": keys, **whole}
+    write_table(path, regions, sidecar("pooled_regions", sources, regions, **particulars))
+    return True
+
+
+def _scores_of(task: PersonTask, runs: Sequence[Record], norms: Norms) -> tuple[pd.DataFrame, dict[str, float | None]]:
+    """Of the regions, and of the whole person. A lone run has been scored already."""
+    own = task.settings.output_dir / runs[0].file("regions")
+    if len(runs) == 1 and (described := read_json(own.with_suffix(".json"))).get("Reference") == norms.checksum:
+        return read_table(own), person_scores(described["PersonZ"], described["PersonP"])
     from bids_brainode.learning.devices import claim_card, noting_devices, shared_device
     from bids_brainode.normative.model import open_reference
     from bids_brainode.workflows.references import covariates_for
@@ -284,15 +298,7 @@ def _pool_scores(task: PersonTask, runs: Sequence[Record], path: Path) -> bool:
     with noting_devices("scoring", used := Devices()):
         scores = model.score(series, covariates, device=device)
     task.devices.setdefault("scoring", []).extend(used["scoring"])
-    sources = [own_uri(run.file("reconstructed")) for run in runs]
-    particulars = {
-        "Calibrated": True,
-        "Reference": norms.checksum,
-        "RunKeys": keys,
-        **person_scores(scores.z, scores.p),
-    }
-    write_table(path, scores.regions, sidecar("pooled_regions", sources, scores.regions, **particulars))
-    return True
+    return scores.regions, person_scores(scores.z, scores.p)
 
 
 def _shared_entities(runs: Sequence[Record]) -> Entities:

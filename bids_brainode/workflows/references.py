@@ -17,7 +17,6 @@ from bids_brainode.normative.reference import (
     DESCRIPTION,
     Reference,
     check_compatible,
-    load_reference,
     reference_checksum,
 )
 from bids_brainode.timeseries import Quality
@@ -68,7 +67,7 @@ def with_norms(tasks: Sequence[RunTask], root: Path) -> list[RunTask]:
     norms: list[dict[str, Norms]] = [{} for _ in tasks]
     folders = {analysis: find_reference(root, analysis) for analysis, _ in analyses}
     # Where sessions are named by date there is an analysis per person, and all have the same reference.
-    references = {folder: load_reference(folder) for folder in set(folders.values())}
+    references = {folder: open_reference(folder)[0].reference for folder in set(folders.values())}
     digests = {folder: reference_checksum(folder) for folder in references}
     covariates = _covariates(tasks, references)
     for (analysis, label), numbers in analyses.items():
