@@ -3,11 +3,13 @@
 import io
 import math
 from collections.abc import Iterator
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
 import nibabel as nib
 import numpy as np
+import pandas as pd
 from isal import igzip
 from nibabel.openers import ImageOpener
 
@@ -67,21 +69,27 @@ def check_size(proxy: Any, path: Path) -> None:
 
 def open_cifti(path: Path) -> tuple[Any, Any, Any]:
     """Return the axis of maps or times, the axis of grayordinates, and a lazy array over both."""
-    # `nibabel.load` rejects published atlases whose unused pixdim fields are 0.
     with reading(path):
-        header = read_nifti_header(path)
-        extensions = [item for item in header.extensions if isinstance(item, nib.cifti2.Cifti2Extension)]
-        if not extensions:
-            raise InputError(f"{path} has no CIFTI-2 header.")
-        axes, data = extensions[0].get_content(), nib.arrayproxy.ArrayProxy(path, header)
-        check_size(data, path)
-        # Building an axis takes memory for as many grayordinates as the XML claims.
-        count = sum(model.index_count for model in axes.get_index_map(1).brain_models)
-        check_limit("grayordinates", count, path)
-        maps = axes.get_axis(0)
-        if data.shape != (1, 1, 1, 1, len(maps), count):
-            raise InputError(f"{path} has shape {data.shape[4:]}, but describes {len(maps)} by {count} grayordinates.")
-        return maps, axes.get_axis(1), data.reshape(data.shape[4:])
+        return _open_cifti(path, (state := path.stat()).st_mtime_ns, state.st_size)
+
+
+@lru_cache(maxsize=4)
+def _open_cifti(path: Path, *_version: int) -> tuple[Any, Any, Any]:
+    """The header's XML is slow to parse, and each run asks for its own and its atlas's."""
+    # `nibabel.load` rejects published atlases whose unused pixdim fields are 0.
+    header = read_nifti_header(path)
+    extensions = [item for item in header.extensions if isinstance(item, nib.cifti2.Cifti2Extension)]
+    if not extensions:
+        raise InputError(f"{path} has no CIFTI-2 header.")
+    axes, data = extensions[0].get_content(), nib.arrayproxy.ArrayProxy(path, header)
+    check_size(data, path)
+    # Building an axis takes memory for as many grayordinates as the XML claims.
+    count = sum(model.index_count for model in axes.get_index_map(1).brain_models)
+    check_limit("grayordinates", count, path)
+    maps = axes.get_axis(0)
+    if data.shape != (1, 1, 1, 1, len(maps), count):
+        raise InputError(f"{path} has shape {data.shape[4:]}, but describes {len(maps)} by {count} grayordinates.")
+    return maps, axes.get_axis(1), data.reshape(data.shape[4:])
 
 
 def matching_rows(atlas: Any, bold: Any) -> Integers:
@@ -94,13 +102,17 @@ def matching_rows(atlas: Any, bold: Any) -> Integers:
             )
     if atlas.volume_mask.any() and bold.volume_mask.any() and not np.allclose(atlas.affine, bold.affine, atol=1e-3):
         raise InputError("The atlas's subcortical voxels lie on another grid than the BOLD's. Give a matching atlas.")
-    rows = {place: row for row, place in enumerate(_places(bold))}
-    return np.array([rows.get(place, -1) for place in _places(atlas)])
+    structures = pd.Index(pd.unique(np.concatenate([atlas.name, bold.name])))
+    wanted, present = (_places(axis, structures) for axis in (atlas, bold))
+    if not present.is_unique:
+        raise InputError("The BOLD file has some grayordinates twice.")
+    return np.asarray(present.get_indexer(wanted))
 
 
-def _places(axis: Any) -> list[tuple[object, ...]]:
-    elements = zip(axis.name.tolist(), axis.vertex.tolist(), axis.voxel.tolist(), strict=True)
-    return [(name, vertex) if vertex >= 0 else tuple(voxel) for name, vertex, voxel in elements]
+def _places(axis: Any, structures: pd.Index) -> pd.MultiIndex:
+    """A vertex is known by its structure and number, and a voxel by its indices alone."""
+    structure = np.where(axis.vertex >= 0, structures.get_indexer(axis.name), -1)
+    return pd.MultiIndex.from_arrays([structure, axis.vertex, *np.where(structure[:, None] < 0, axis.voxel, -1).T])
 
 
 def stream_volumes(path: Path, proxy: Any) -> Iterator[Any]:

@@ -59,6 +59,10 @@ def write_connectome(path: Path, connectome: Floats, regions: Sequence[str], sid
     _write(path, _lines(["Node", *regions], rows), sidecar)
 
 
+def copy_table(source: Path, path: Path, sidecar: Sidecar) -> None:
+    _write(path, _content(source).decode(), sidecar)
+
+
 def write_edges(
     path: Path, people: pd.DataFrame, edges: Sequence[str], rows: Iterable[Floats], sidecar: Sidecar
 ) -> None:

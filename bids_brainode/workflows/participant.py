@@ -29,7 +29,7 @@ from bids_brainode.io.records import (
 from bids_brainode.io.runs import Run
 from bids_brainode.io.sidecars import sidecar
 from bids_brainode.io.statmaps import keep_atlas
-from bids_brainode.io.tables import write_connectome, write_table
+from bids_brainode.io.tables import FORMAT_VERSION, copy_table, write_connectome, write_table
 from bids_brainode.messages import explain, logger, progress_of, start_logging
 from bids_brainode.settings import MODELS, Settings
 from bids_brainode.workflows.cache import Outcome, process_run, record_failure
@@ -251,7 +251,10 @@ def _pool(task: PersonTask, records: Sequence[Record]) -> None:
             for pooled, kind in (("pooled_connectome", "pearson"), ("pooled_broadband", "broadband")):
                 described = sidecar(pooled, [own_uri(connectome_source(run, kind)) for run in runs], Notes=notes)
                 current.add(path := output / run_file(entities, atlas, pooled))
-                write_connectome(path, pooled_connectome(output, runs, kind), names, described)
+                if len(runs) == 1 and runs[0].format_version == FORMAT_VERSION:
+                    copy_table(output / runs[0].file(kind), path, described)
+                else:
+                    write_connectome(path, pooled_connectome(output, runs, kind), names, described)
             if _pool_scores(task, runs, scores := output / run_file(entities, atlas, "pooled_regions")):
                 current.add(scores)
     for path in (output / f"sub-{task.label}").rglob("*_desc-pooled*.tsv"):
