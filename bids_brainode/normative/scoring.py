@@ -372,6 +372,12 @@ def reference_notes(reference: Reference, *, saved: bool) -> list[str]:
     count, rules, notes = reference.controls, reference.rules, reference_cautions(reference, saved=saved)
     lowest = "is extrapolated from the highest of them" if rules.smooth_tail else "cannot occur"
     floor = f"The null holds {count} held-out controls, so a person's p or p_fwe under 1/{count + 1} {lowest}."
+    fit, terms = reference.folds[0].calibration["regions"], np.array(reference.coding.terms)
+    if lost := [term for term in dict.fromkeys(terms) if not fit.uncertainty.diagonal()[terms == term].any()]:
+        notes.append(
+            f"The scores are not adjusted for {', '.join(term.strip('()') for term in lost)}: the effect would rest on "
+            "one or two controls, and give them away. The null is wider instead."
+        )
     return [*[floor] * (count >= rules.fewest_for_p), *[SEEN_BEFORE] * (saved and len(reference.folds) == 1), *notes]
 
 

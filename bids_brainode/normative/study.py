@@ -231,12 +231,6 @@ def _study_notes(
                 f"For {len(outside)} of these people, {name} is outside {reference.coding.range_in_words(name)}, "
                 "and is treated as the nearer end." + f" Too far outside for a p: {far}." * bool(far)
             )
-    fit, terms = reference.folds[0].calibration["regions"], np.array(reference.coding.terms)
-    if lost := [term for term in dict.fromkeys(terms) if not fit.uncertainty.diagonal()[terms == term].any()]:
-        yield (
-            f"The scores are not adjusted for {', '.join(term.strip('()') for term in lost)}: the effect would rest on "
-            "one or two controls, and give them away. The null is wider instead."
-        )
     if unknown := sum(~np.all([fold.controls.known for fold in reference.folds], axis=0)):
         yield f"Too few controls cover {unknown} of the regions, so they are n/a in some people or all."
     if not reference.can_be_shared:
