@@ -5,11 +5,13 @@ each, with `participant_id`, `group`, `site`, `tr` in seconds, and `split` (trai
 `regions.tsv`, if there is one, has each region's `name` and any of `network`, `hemisphere`, `x`, `y` and `z`.
 """
 
+import argparse
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import torch
 
 from bids_brainode.arrays import Floats
 from bids_brainode.io.atlases import read_atlas
@@ -39,6 +41,15 @@ class Cohort:
         denoised, tr = self.series[name], float(self.people.tr[name])
         signals = denoised if already_filtered else band_pass(denoised, tr)
         return TimeSeries.from_array(signals, tr, regions=self.regions, participant=name)
+
+
+def cohort_parser(description: str) -> argparse.ArgumentParser:
+    """The arguments of `load_cohort`. PyTorch is also held to one thread, on which all figures are measured."""
+    torch.set_num_threads(1)
+    parser = argparse.ArgumentParser(description=description, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("cohort", type=Path)
+    parser.add_argument("--atlas", type=Path, help="the label image, for a cohort with no regions.tsv")
+    return parser
 
 
 def load_cohort(folder: Path, atlas: Path | None = None) -> Cohort:

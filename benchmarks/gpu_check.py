@@ -29,7 +29,7 @@ from bids_brainode.settings import BUNDLED
 from bids_brainode.signal.filtering import band_pass
 from bids_brainode.simulation.series import network_signals
 
-TR, CONTROLS = 2.0, 10
+TR, CONTROLS = 2.0, 6
 # The largest difference from the CPU, in SDs of the CPU's result.
 TOLERANCE = 0.01
 Step = Callable[[torch.device], np.ndarray]

@@ -10,8 +10,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from benchmarks.accuracy.anomaly_common import as_person, cohort_parser, show, with_interval
-from benchmarks.cohort import load_cohort
+from benchmarks.accuracy.anomaly_common import as_person, show, with_interval
+from benchmarks.cohort import cohort_parser, load_cohort
 from bids_brainode.hyperbrain.model import load_model
 from bids_brainode.normative.scoring import PersonScores, fit_reference, score_person
 from bids_brainode.timeseries import TimeSeries

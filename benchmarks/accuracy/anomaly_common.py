@@ -1,13 +1,10 @@
 """What the benchmarks of the anomaly scores share."""
 
-import argparse
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
-import torch
 
 from benchmarks.cohort import Cohort
 from bids_brainode.arrays import Floats
@@ -16,14 +13,6 @@ from bids_brainode.normative.covariates import Person
 from bids_brainode.timeseries import TimeSeries
 
 COVARIATES = ("site", "age", "sex", "mean_fd")
-
-
-def cohort_parser(description: str) -> argparse.ArgumentParser:
-    torch.set_num_threads(1)
-    parser = argparse.ArgumentParser(description=description, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("cohort", type=Path)
-    parser.add_argument("--atlas", type=Path, help="the label image, for a cohort with no regions.tsv")
-    return parser
 
 
 def as_person(cohort: Cohort, run: TimeSeries, covariates: Sequence[str] = COVARIATES) -> Person:

@@ -10,8 +10,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from benchmarks.accuracy.anomaly_common import ablations, as_person, auc, cohort_parser, show, with_interval
-from benchmarks.cohort import load_cohort
+from benchmarks.accuracy.anomaly_common import ablations, as_person, auc, show, with_interval
+from benchmarks.cohort import cohort_parser, load_cohort
 from bids_brainode.arrays import Floats, Mask
 from bids_brainode.hyperbrain.detection import score_run
 from bids_brainode.normative.scoring import fit_reference, score_person

@@ -1,11 +1,11 @@
-"""CPU time and extra memory of scoring one run alone and against controls, on one thread (Linux only).
+"""CPU time and extra memory of scoring a run alone and against controls, and a study, on one thread (Linux only).
 
 python -m benchmarks.speed.scoring COHORT
 """
 
-import argparse
 import time
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -14,15 +14,17 @@ import torch
 from scipy.spatial.distance import cdist
 from threadpoolctl import threadpool_limits
 
-from benchmarks.cohort import load_cohort
+from benchmarks.cohort import cohort_parser, load_cohort
 from bids_brainode import NormativeModel
 from bids_brainode.hyperbrain.detection import score_run
 from bids_brainode.hyperbrain.model import load_model
+from bids_brainode.normative.covariates import Person
+from bids_brainode.normative.study import analyse_study
 from bids_brainode.signal.filtering import band_pass
 from bids_brainode.timeseries import TimeSeries
 
 # Regions, volumes and TR.
-SIMULATED = [(400, 3000, 0.8), (1000, 300, 2.0)]
+SIMULATED, STUDY, TINY = [(400, 300, 2.0), (400, 3000, 0.8), (1000, 300, 2.0)], (300, 200, 2.0), (30, 100, 2.0)
 
 
 def simulate(regions: int, volumes: int, tr: float, seed: int) -> TimeSeries:
@@ -43,9 +45,7 @@ def megabytes(field: str) -> float:
 
 
 def measure(run: TimeSeries, *controls: TimeSeries) -> dict[str, object]:
-    """Score once in each way, in a fresh process."""
-    torch.set_num_threads(1)
-    threadpool_limits(1)
+    """Score once in each way."""
     resident, network, normative = megabytes("VmRSS"), load_model(), NormativeModel().fit(controls)
     volumes, regions = run.values.shape
     row = {"run": run.participant, "regions": regions, "volumes": volumes}
@@ -59,16 +59,37 @@ def measure(run: TimeSeries, *controls: TimeSeries) -> dict[str, object]:
     return row | {"extra MB": megabytes("VmHWM") - resident}
 
 
+def measure_study(size: tuple[int, int, float], people: int) -> dict[str, object]:
+    """Half of them are controls. Their series are in memory, so no reading is timed."""
+    runs = [simulate(*size, seed) for seed in range(people)]
+    study = [Person(str(n), "control" if n % 2 else "patient", {}, partial(list, [run])) for n, run in enumerate(runs)]
+    resident, network, started = megabytes("VmRSS"), load_model(), time.process_time()
+    analyse_study(study, control_label="control", atlas=runs[0].regions, network=network, preprocessing={}, seed=0)
+    row = {"run": f"each of a study of {people}", "regions": size[0], "volumes": size[1]}
+    seconds = (time.process_time() - started) / people
+    return row | {"core-seconds with controls": seconds, "extra MB": megabytes("VmHWM") - resident}
+
+
+def one_thread() -> None:
+    torch.set_num_threads(1)
+    threadpool_limits(1)
+
+
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("cohort", type=Path)
-    cohort = load_cohort(parser.parse_args().cohort)
+    parser = cohort_parser(__doc__)
+    parser.add_argument("--people", type=int, default=120, help="in the study")
+    parser.add_argument("--tiny", action="store_true", help="small simulated runs, and all in one process")
+    args = parser.parse_args()
+    cohort = load_cohort(args.cohort, args.atlas)
     by_duration = sorted(cohort.complete(), key=lambda name: len(cohort.series[name]) * cohort.people.tr[name])
     real = [[*map(cohort.scan, [by_duration[place], *by_duration[:3]])] for place in (len(by_duration) // 2, -1)]
-    simulated = [[simulate(*case, seed) for seed in range(4)] for case in SIMULATED]
-    with ProcessPoolExecutor(1, max_tasks_per_child=1) as pool:
-        rows = [pool.submit(measure, *runs).result() for runs in [*real, *simulated]]
-    print(pd.DataFrame(rows).round(2).to_string(index=False))
+    simulated = [[simulate(*case, seed) for seed in range(4)] for case in ([TINY] if args.tiny else SIMULATED)]
+    jobs = [partial(measure, *runs) for runs in [*real, *simulated]]
+    jobs.append(partial(measure_study, TINY if args.tiny else STUDY, args.people))
+    # A process of its own shows each job's peak of memory.
+    with ProcessPoolExecutor(1, initializer=one_thread, max_tasks_per_child=1) as pool:
+        rows = [job() if args.tiny else pool.submit(job).result() for job in jobs]
+    print(pd.DataFrame(rows).round(2).to_string(index=False, na_rep=""))
 
 
 if __name__ == "__main__":
