@@ -1,6 +1,6 @@
 """The network, its building blocks (SetMixer, MLP-Mixer and Time2Vec), and its weights file.
 
-Channels come before items in every tensor. The layers are so narrow that the usual order leaves vector units idle.
+In the mixers, channels come before items. Their layers are so narrow that the usual order leaves vector units idle.
 """
 
 from collections.abc import Mapping
@@ -39,9 +39,9 @@ class LayerNorm(nn.LayerNorm):
         return scaled.mul_(self.weight[:, None]).add_(self.bias[:, None])
 
 
-def perceptron(inputs: int, hidden: int, outputs: int) -> nn.Sequential:
+def perceptron(inputs: int, hidden: int, outputs: int, layer: type[nn.Linear] = nn.Linear) -> nn.Sequential:
     """Two linear layers with a GELU between them."""
-    return nn.Sequential(Linear(inputs, hidden), nn.GELU(), Linear(hidden, outputs))
+    return nn.Sequential(layer(inputs, hidden), nn.GELU(), layer(hidden, outputs))
 
 
 class SetMixer(nn.Module):
@@ -55,7 +55,7 @@ class SetMixer(nn.Module):
         super().__init__()
         self.member_norm = LayerNorm(width)
         self.channel_norm = LayerNorm(width)
-        self.channels = perceptron(width, hidden, width)
+        self.channels = perceptron(width, hidden, width, Linear)
 
     def forward(self, members: Tensor, blocks: Blocks) -> Tensor:
         """Pool (width, members of all sets), which lie in these `blocks` of a `Packing`, to (width, sets)."""
@@ -80,9 +80,9 @@ class MLPMixer(nn.Module):
     def __init__(self, length: int, width: int, hidden: int) -> None:
         super().__init__()
         self.position_norm = LayerNorm(width)
-        self.positions = perceptron(length, 2 * length, length)
+        self.positions = perceptron(length, 2 * length, length, Linear)
         self.channel_norm = LayerNorm(width)
-        self.channels = perceptron(width, hidden, width)
+        self.channels = perceptron(width, hidden, width, Linear)
 
     def forward(self, sequences: Tensor) -> Tensor:
         """Pool (width, length, items) to (width, items)."""
@@ -100,12 +100,12 @@ class Time2Vec(nn.Module):
 
     def __init__(self, width: int) -> None:
         super().__init__()
-        self.angles = Linear(1, width)
+        self.angles = nn.Linear(1, width)
 
     def forward(self, times: Tensor) -> Tensor:
-        """Encode (items,) as (width, items)."""
-        angles = self.angles(times[None])
-        return torch.cat([angles[:1], angles[1:].sin()])
+        """Encode `times` (...,) as (..., width)."""
+        angles = self.angles(times.unsqueeze(-1))
+        return torch.cat([angles[..., :1], angles.sin()[..., 1:]], dim=-1)
 
 
 class HyperBrain(nn.Module):
@@ -121,9 +121,9 @@ class HyperBrain(nn.Module):
         self.time = Time2Vec(TIME_WIDTH)
         self.walk = MLPMixer(positions, width + TIME_WIDTH, 2 * width)
         features = (0 if design.ridge is None else len(MEMBER_FEATURES)) + len(CONTROL_FEATURES)
-        self.member = perceptron(width + TIME_WIDTH + features, 2 * member_width, member_width)
+        self.member = perceptron(width + TIME_WIDTH + features, 2 * member_width, member_width, Linear)
         self.group = SetMixer(member_width, 2 * member_width)
-        self.head = perceptron(member_width, member_width, 1)
+        self.head = perceptron(member_width, member_width, 1, Linear)
         self.region = perceptron(len(REGION_FEATURES), design.region_width, 2) if design.knows_controls else None
 
     @property
@@ -134,9 +134,8 @@ class HyperBrain(nn.Module):
         """Return each scored hyperedge's log odds of being an anomaly, (scored,)."""
         met = self.hyperedge(self.identity(walks.identities), walks.met_blocks)
         met_or_dead_end = torch.cat([met.T, met.new_zeros(1, len(met))])
-        steps = torch.cat(
-            [functional.embedding(walks.paths.flatten(), met_or_dead_end).T, self.time(walks.lags.flatten())]
-        )
+        steps = functional.embedding(walks.paths.flatten(), met_or_dead_end)
+        steps = torch.cat([steps.T, self.time(walks.lags.flatten()).T]).contiguous()
         surroundings = self.walk(steps.unflatten(1, (len(walks.paths), -1))).unflatten(1, walks.paths.shape[1:]).mean(1)
         members = self.member(torch.cat([surroundings, walks.features]))
         log_odds: Tensor = self.head(self.group(members, walks.blocks))[0, walks.places]
@@ -147,7 +146,7 @@ class HyperBrain(nn.Module):
 
         The network corrects the fixed rule. Squashed inputs bound the correction, so a glaring anomaly scores high.
         """
-        return features[:, :2] + (0 if self.region is None else self.region(4 * torch.tanh(features.T / 4)).T)
+        return features[:, :2] + (0 if self.region is None else self.region(4 * torch.tanh(features / 4)))
 
 
 def build_model(design: Design, tensors: Mapping[str, Tensor]) -> HyperBrain:

@@ -38,7 +38,7 @@ def test_mlp_mixer_heeds_order():
 def test_time2vec_has_one_linear_term_and_periodic_ones():
     encoder = Time2Vec(2)
     period = 2 * torch.pi / encoder.angles.weight[1, 0].item()
-    linear, periodic = encoder(torch.tensor([0, 0.25, 1]) * period).tolist()
+    linear, periodic = encoder(torch.tensor([0, 0.25, 1]) * period).T.tolist()
     assert linear[2] - linear[0] == pytest.approx(4 * (linear[1] - linear[0]), abs=1e-5)
     assert periodic[2] == pytest.approx(periodic[0], abs=1e-5)
     assert periodic[0] ** 2 + periodic[1] ** 2 == pytest.approx(1, abs=1e-5)
