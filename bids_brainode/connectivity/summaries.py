@@ -20,9 +20,10 @@ class MeanConnectome:
         self.count = np.zeros((regions, regions), int)
 
     def add(self, connectome: Floats, weight: float = 1.0) -> None:
-        self._total += weight * np.nan_to_num(np.arctanh(connectome.clip(-NEARLY_ONE, NEARLY_ONE)))
-        self._weight += weight * ~np.isnan(connectome)
-        self.count += ~np.isnan(connectome)
+        present = ~np.isnan(connectome)
+        self._total += weight * np.arctanh(np.where(present, connectome, 0).clip(-NEARLY_ONE, NEARLY_ONE))
+        self._weight += weight * present
+        self.count += present
 
     def result(self) -> Floats:
         with np.errstate(invalid="ignore"):
@@ -38,7 +39,8 @@ class EdgeCorrelation:
     def add(self, connectome: Floats, measure: Floats | float) -> None:
         present = ~np.isnan(connectome + measure)
         edge, other = np.where(present, connectome, 0), np.where(present, measure, 0)
-        self._sums += [present, edge, other, edge**2, other**2, edge * other]
+        for total, term in zip(self._sums, [present, edge, other, edge**2, other**2, edge * other], strict=True):
+            total += term
 
     def result(self) -> Floats:
         """NaN where fewer than three people have the edge, or where their measures are all alike."""

@@ -1,5 +1,6 @@
 """The output folder as a whole: whose it is, what it was made with, and its description."""
 
+import os
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -126,7 +127,13 @@ def work_folder(settings: Settings) -> Iterator[Path]:
     parent = settings.work_dir or settings.output_dir
     parent.mkdir(parents=True, exist_ok=True)
     with TemporaryDirectory(prefix=".work-", dir=parent, ignore_cleanup_errors=True) as folder:
+        settle_in(Path(folder))
         yield Path(folder)
+
+
+def settle_in(work: Path) -> None:
+    """Keep the libraries' caches out of HOME, which may be read-only."""
+    os.environ.setdefault("MPLCONFIGDIR", str(work / "matplotlib"))
 
 
 def delete(output: Path, names: Iterable[str]) -> None:

@@ -1,14 +1,16 @@
 """The case report: what the group level found in one person, put at the top of their page."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
-from bids_brainode.io.summaries import read_summaries, replace_case_report
-from bids_brainode.messages import progress
+from bids_brainode.hyperbrain.controls import Spread
+from bids_brainode.io.summaries import Summary, read_summaries, replace_case_report
+from bids_brainode.messages import progress_of
 from bids_brainode.reports.analysis import Analysis
 from bids_brainode.reports.charts import PAGE_WIDTH, Axis, Box, Chart, Scale
 from bids_brainode.reports.page import NOT_NORMAL, Panel, Section, draw_panels, render, write_page
@@ -25,7 +27,8 @@ SCALES = {"focal": "a few regions", "network": "a network", "hemisphere": "a hem
 class Case:
     """One person's rows of an analysis's tables."""
 
-    analysis: Analysis
+    summary: Summary
+    atlas: pd.DataFrame
     person: pd.Series
     regions: pd.DataFrame
     networks: pd.DataFrame
@@ -37,32 +40,30 @@ class Case:
         return bool(pd.notna(self.person["p"]))
 
 
-def write_case_reports(output: Path) -> None:
+def write_case_reports(output: Path, spread: Spread = map) -> None:
     """Open each scored person's page with their findings in every analysis. A person with no page gets one."""
-    cases: dict[str, list[Callable[[], Case]]] = {}
+    cases: dict[str, list[Case]] = {}
     for analysis in (Analysis(output, each) for each in read_summaries(output) if each.has("covariates")):
-        for name, case in _cases(analysis).items():
-            cases.setdefault(name, []).append(case)
-    for name, own in progress(cases.items(), "Writing case reports"):
-        path = output / f"{name}.html"
-        if not path.exists():
-            write_page(path, "participant.html", (), title=name, verdicts=(), sections=())
-        replace_case_report(path, render("case.html", sections=[_section(case()) for case in own]))
+        for case in _cases(analysis):
+            cases.setdefault(case.person["participant_id"], []).append(case)
+    list(progress_of(spread(partial(_write, output), list(cases.values())), len(cases), "Writing case reports"))
 
 
-def _cases(analysis: Analysis) -> Mapping[str, Callable[[], Case]]:
+def _write(output: Path, cases: list[Case]) -> None:
+    name = cases[0].person["participant_id"]
+    if not (path := output / f"{name}.html").exists():
+        write_page(path, "participant.html", (), title=name, verdicts=(), sections=())
+    replace_case_report(path, render("case.html", sections=[_section(case) for case in cases]))
+
+
+def _cases(analysis: Analysis) -> Iterator[Case]:
     hyperedges, _ = read_hyperedges(analysis.path("hyperedges"))
     tables = [analysis.region_scores, analysis.read("networks"), hyperedges, analysis.read("covariates")]
     rows = [table.groupby("participant_id").indices for table in tables]
-
-    def case_of(person: pd.Series) -> Callable[[], Case]:
-        name = person["participant_id"]
-        own = (
-            table.iloc[where.get(name, [])].reset_index(drop=True) for table, where in zip(tables, rows, strict=True)
-        )
-        return lambda: Case(analysis, person, *own)
-
-    return {person["participant_id"]: case_of(person) for _, person in analysis.scored.dropna(subset="z").iterrows()}
+    for _, person in analysis.scored.dropna(subset="z").iterrows():
+        places = (where.get(person["participant_id"], []) for where in rows)
+        own = (table.iloc[place].reset_index(drop=True) for table, place in zip(tables, places, strict=True))
+        yield Case(analysis.summary, analysis.regions, person, *own)
 
 
 def _section(case: Case) -> Section:
@@ -73,7 +74,7 @@ def _section(case: Case) -> Section:
         "Hyperedges": hyperedges,
         "Covariates": covariates,
     }
-    name = case.analysis.summary.analysis
+    name = case.summary.analysis
     drawn = draw_panels(panels, case, case.person["participant_id"])
     return Section(f"case-{name}", f"Against the controls · {name.replace('_', ' · ')}", drawn)
 
@@ -101,7 +102,7 @@ def verdict(case: Case) -> Panel:
 
 
 def regions(case: Case) -> Panel:
-    scores, atlas = case.regions, case.analysis.regions
+    scores, atlas = case.regions, case.atlas
     found, ranked = scores["p_fwe"] < ALPHA, scores.dropna(subset="z").sort_values("z", ascending=False, kind="stable")
     listed = ranked.head(found.sum() or LISTED)[["region", "z", "p", "p_fwe", "connectivity_z"]]
     figure, caption = draw_findings(atlas, scores)
@@ -172,7 +173,7 @@ def covariates(case: Case) -> Panel:
     table = case.covariates.drop(columns="participant_id").rename(columns={"value": "own"})
     rounded = table.round(4)
     outside = (rounded["own"] < rounded["controls_lowest"]) | (rounded["own"] > rounded["controls_highest"])
-    adjusted = ", ".join(case.analysis.summary.covariates)
+    adjusted = ", ".join(case.summary.covariates)
     return Panel(
         f"The scores allow for {adjusted}{' and ' * bool(adjusted)}the amount of data. They are surest within the "
         "controls' range.",

@@ -2,12 +2,14 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import torch
 
+from bids_brainode.hyperbrain.controls import Spread
 from bids_brainode.io.derivatives import common_regions, pooled_connectome, write_scores
 from bids_brainode.io.methods import listed
 from bids_brainode.io.names import group_file, own_uri, term_file
@@ -15,7 +17,7 @@ from bids_brainode.io.sidecars import sidecar
 from bids_brainode.io.statmaps import write_region_maps
 from bids_brainode.io.summaries import Summary
 from bids_brainode.io.tables import write_edges
-from bids_brainode.messages import logger, progress
+from bids_brainode.messages import logger, progress_of
 from bids_brainode.reports import statements
 from bids_brainode.settings import Settings
 from bids_brainode.stats.design import FEWEST_PEOPLE, PERSON, Design, UnanswerableError, is_number, levels_of
@@ -31,17 +33,24 @@ LEADING_EDGES = 6
 
 
 def answer_all(
-    settings: Settings, samples: Mapping[str, Sample], summaries: Sequence[Summary], work: Path, device: torch.device
+    settings: Settings,
+    samples: Mapping[str, Sample],
+    summaries: Sequence[Summary],
+    work: Path,
+    spread: Spread,
+    device: torch.device,
 ) -> list[Summary]:
     """Add to the `summaries` of the analyses that are staged under `work`. A sample across sessions gets its own."""
     known = {summary.analysis: summary for summary in summaries}
     for name, sample in samples.items():
         summary = known.get(name, Summary(name, sample.control_label, sample.covariates))
-        known[name] = _answer(settings, sample, work / name, summary, device)
+        known[name] = _answer(settings, sample, work / name, summary, spread, device)
     return list(known.values())
 
 
-def _answer(settings: Settings, sample: Sample, stage: Path, summary: Summary, device: torch.device) -> Summary:
+def _answer(
+    settings: Settings, sample: Sample, stage: Path, summary: Summary, spread: Spread, device: torch.device
+) -> Summary:
     """Returns `summary` with the findings, the notes and the methods text added."""
     output, runs = settings.output_dir, [run for own in sample.runs for run in own]
     regions, kind = common_regions(output, runs), settings.connectome or "pearson"
@@ -51,8 +60,9 @@ def _answer(settings: Settings, sample: Sample, stage: Path, summary: Summary, d
         write_scores(stage / group_file(sample.name, name), name, table, sources, **particulars)
 
     connectomes = np.empty((len(sample.runs), len(regions), len(regions)), np.float32)
-    for row, own in enumerate(progress(sample.runs, "Reading connectomes")):
-        connectomes[row] = pooled_connectome(output, own, "pearson" if kind == "tangent" else kind)
+    read = spread(partial(pooled_connectome, output, kind="pearson" if kind == "tangent" else kind), sample.runs)
+    for row, own in enumerate(progress_of(read, len(sample.runs), "Reading connectomes")):
+        connectomes[row] = own
     features = as_features(connectomes, kind)
     sessions = pd.Index(levels_of(sample.table["session"]))
     people = sample.table.sort_values("session", key=sessions.get_indexer, kind="stable").drop_duplicates(PERSON)

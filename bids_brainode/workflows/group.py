@@ -1,6 +1,5 @@
 """The group level: one analysis per task, atlas and session, from the participant outputs alone."""
 
-import os
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -123,13 +122,12 @@ def run_group_level(settings: Settings, job: Job) -> int:
     ]
     shared_notes += [OWN_WEIGHTS_UNUSED] * (path != settings.weights("hyperbrain") and not settings.reference)
     generated, devices = [], dict[str, list[str]]()
-    with work_folder(settings) as work:
-        os.environ.setdefault("MPLCONFIGDIR", str(work / "matplotlib"))
-        size = sum(run.quality.regions for run in runs)
-        with noting_devices("scoring", devices), start_scorers(settings, size, job.log(output)) as scorers:
+    size = sum(run.quality.regions for run in runs)
+    with work_folder(settings) as work, start_scorers(settings, size, job.log(output)) as scorers:
+        with noting_devices("scoring", devices):
             summaries = [_analyse(settings, analysis, work / analysis.name, path, scorers) for analysis in analyses]
         with noting_devices("tests", devices):
-            summaries = answer_all(settings, samples, summaries, work, device)
+            summaries = answer_all(settings, samples, summaries, work, scorers.spread, device)
         # A page that shows the earlier tables must not outlive them, even if no new one is written.
         (output / "group.html").unlink(missing_ok=True)
         clear_case_reports(output)
@@ -153,7 +151,7 @@ def run_group_level(settings: Settings, job: Job) -> int:
             from bids_brainode.reports.case import write_case_reports
             from bids_brainode.reports.group import write_group_report
 
-            write_case_reports(output)
+            write_case_reports(output, scorers.spread)
             logger.info("The report is %s.", write_group_report(output))
     used = _used(settings, analyses)
     code = 0 if any(analysis.cohort.scored for analysis in analyses) else InputError.exit_code
@@ -252,7 +250,7 @@ def _analyse(settings: Settings, analysis: Analysis, stage: Path, weights: Path,
     if not runs:
         return summary
     regions = common_regions(settings.output_dir, runs)
-    withheld = write_connectomes(stage, settings.output_dir, name, analysis.usable, regions, cohort)
+    withheld = write_connectomes(stage, settings.output_dir, name, analysis.usable, regions, cohort, scorers.spread)
     seeds = {"random_seed": settings.random_seed, "participant_random_seed": runs[0].settings["random_seed"]}
     summary = replace(summary, settings=runs[0].settings | seeds, notes=summary.notes + withheld)
     summary = replace(summary, warning=motion_warning(stage, name, analysis.usable, cohort))

@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -15,13 +16,13 @@ from bids_brainode.connectivity.summaries import (
     edge_distances,
     is_far_above_chance,
 )
-from bids_brainode.hyperbrain.controls import FEWEST_IN_MEAN
+from bids_brainode.hyperbrain.controls import FEWEST_IN_MEAN, Spread
 from bids_brainode.io.derivatives import connectome_source, pooled_connectome, write_hyperedges
 from bids_brainode.io.names import distinct_labels, group_file, own_uri, reference_folder
 from bids_brainode.io.records import Record
 from bids_brainode.io.sidecars import sidecar
 from bids_brainode.io.tables import read_table, write_connectome, write_table
-from bids_brainode.messages import progress
+from bids_brainode.messages import progress_of
 from bids_brainode.normative.reference import save_reference
 from bids_brainode.normative.study import StudyResult
 from bids_brainode.workflows.cohort import Cohort
@@ -46,7 +47,7 @@ def write_quality(
 
 
 def write_connectomes(
-    stage: Path, output: Path, analysis: str, usable: Runs, regions: pd.DataFrame, cohort: Cohort
+    stage: Path, output: Path, analysis: str, usable: Runs, regions: pd.DataFrame, cohort: Cohort, spread: Spread
 ) -> list[str]:
     """Mean connectomes of each group and of everyone, and how far motion predicts each edge. Returns notes."""
     names = list(regions["region"])
@@ -73,8 +74,9 @@ def write_connectomes(
         means: dict[str, MeanConnectome] = defaultdict(lambda: MeanConnectome(len(names)))
         sources: dict[str, list[str]] = defaultdict(list)
         motion = EdgeCorrelation(len(names))
-        for label, runs in progress(usable.items(), f"Averaging {column} connectomes"):
-            connectome = pooled_connectome(output, runs, kind)
+        read = spread(partial(pooled_connectome, output, kind=kind), list(usable.values()))
+        connectomes = progress_of(read, len(usable), f"Averaging {column} connectomes")
+        for (label, runs), connectome in zip(usable.items(), connectomes, strict=True):
             for prefix in () if label in hidden else {analysis, prefixes.get(cohort.groups.get(label), analysis)}:
                 means[prefix].add(connectome)
                 sources[prefix] += [own_uri(connectome_source(run, kind)) for run in runs]

@@ -1,6 +1,5 @@
 """The participant level: every selected run over a pool of workers, then each person's pooled results and report."""
 
-import os
 import sys
 from collections import Counter, defaultdict
 from collections.abc import Sequence
@@ -14,7 +13,15 @@ from bids_brainode.io.atlas_descriptions import describe_atlases
 from bids_brainode.io.derivatives import common_regions, connectome_source, person_scores, pooled_connectome, read_runs
 from bids_brainode.io.events import TASK_LEFT_IN
 from bids_brainode.io.files import checksum, read_json
-from bids_brainode.io.folder import SETTINGS_FILE, check_destination, claim, describe_dataset, link_to, work_folder
+from bids_brainode.io.folder import (
+    SETTINGS_FILE,
+    check_destination,
+    claim,
+    describe_dataset,
+    link_to,
+    settle_in,
+    work_folder,
+)
 from bids_brainode.io.methods import read_citation, write_citation
 from bids_brainode.io.names import Entities, own_uri, run_file, stem_of
 from bids_brainode.io.provenance import Job, write_provenance
@@ -161,8 +168,8 @@ def _tasks(selection: Selection, context: Context) -> list[RunTask]:
 
 
 def _prepare_worker(verbose: int, log: Path, work: Path) -> None:
-    # HOME may be read-only.
-    os.environ.setdefault("MPLCONFIGDIR", str(work / "matplotlib"))
+    # The first worker is older than the work folder.
+    settle_in(work)
     start_logging(verbose, log)
     # The thread that reads an image needs the interpreter for an instant after each block, and must not wait 5 ms.
     sys.setswitchinterval(1e-4)

@@ -15,6 +15,8 @@ from typing import Any, Self, TypeVar
 
 Task = TypeVar("Task")
 Result = TypeVar("Result")
+# By default glibc returns each large array's pages to the system, and fetching them again takes a tenth of the time.
+KEEP_PAGES = {"MALLOC_MMAP_THRESHOLD_": str(2**25), "MALLOC_TRIM_THRESHOLD_": str(2**27)}
 
 
 @dataclass(frozen=True)
@@ -33,6 +35,7 @@ class Worker:
     """A process that imports `modules`, and then waits to join a pool."""
 
     def __init__(self, *modules: str) -> None:
+        os.environ.update(KEEP_PAGES | dict(os.environ))
         # Forked processes can use neither CUDA nor the parent's BLAS threads safely.
         context = multiprocessing.get_context("spawn")
         self.connection, theirs = context.Pipe()

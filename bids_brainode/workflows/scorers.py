@@ -1,6 +1,5 @@
-"""The processes that score a study. Threads would not do: the detector's many small steps hold the interpreter."""
+"""The processes that score a study, read its connectomes and draw its pages. Threads would hold the interpreter."""
 
-import os
 import pickle
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
@@ -20,8 +19,6 @@ from bids_brainode.workflows.pool import Lost, Pool, Worker
 REGIONS_PER_WORKER = 8000
 # People are sent a few at a time, because the controls' statistics go with each parcel.
 MOST_IN_PARCEL, FEWEST_SENT = 8, 4
-# By default glibc returns each large array's pages to the system, and fetching them again takes a tenth of the time.
-KEEP_PAGES = {"MALLOC_MMAP_THRESHOLD_": str(2**25), "MALLOC_TRIM_THRESHOLD_": str(2**27)}
 
 
 class Scorers(NamedTuple):
@@ -38,7 +35,6 @@ def start_scorers(settings: Settings, regions: int, log: Path) -> Iterator[Score
     if count == 1:
         yield Scorers(map, device)
         return
-    os.environ.update(KEEP_PAGES | dict(os.environ))
     with ExitStack() as stack:
         workers = [
             stack.enter_context(closing(Worker(__name__, "bids_brainode.normative.study"))) for _ in range(count)
@@ -62,7 +58,7 @@ def _in_order(pool: Pool, workers: int, function: Callable[[Any], Any], items: S
     # Pickled here, because a pipe's own pickler would move the network's tensors to shared memory, which may be scarce.
     for (number, _), outcome in pool.map(partial(_work, pickle.dumps(function)), parcels):
         if isinstance(outcome, Lost):
-            raise ChildProcessError(None, f"The study could not be scored: {outcome}".removesuffix("."))
+            raise ChildProcessError(None, f"The group level stopped: {outcome}".removesuffix("."))
         if isinstance(outcome, Exception):
             raise outcome
         early[number], devices = outcome
