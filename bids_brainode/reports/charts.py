@@ -102,7 +102,7 @@ class Scale:
 
 @cache
 def _palette(colours: str, levels: int) -> list[bytes]:
-    return [bytes(colour[:3]) for colour in colormaps[colours](np.linspace(0, 1, levels), bytes=True)]
+    return [bytes(colour[:3]) for colour in colormaps[colours].resampled(levels)(range(levels), bytes=True)]
 
 
 def _add(parent: ElementTree.Element, tag: str, text: str | None = None, **attributes: Any) -> ElementTree.Element:

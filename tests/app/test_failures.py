@@ -108,14 +108,15 @@ def test_after_kill_9_the_same_command_completes_the_job(app, tmp_path):
 def test_after_a_full_disk_the_same_command_completes_the_job(app, tmp_path, monkeypatch, writes_left):
     add_series(tmp_path / "in")
     app(tmp_path / "in", tmp_path / "whole", "participant")
-    space = iter(range(writes_left))
+    space, finish = iter(range(writes_left)), os.replace
 
-    def fsync(_):
+    def replace(*paths):
         if next(space, None) is None:
             raise OSError(errno.ENOSPC, "No space left on device")
+        finish(*paths)
 
     with monkeypatch.context() as patch:
-        patch.setattr(os, "fsync", fsync)
+        patch.setattr(os, "replace", replace)
         assert "No space left" in app(tmp_path / "in", tmp_path / "out", "participant", code=1)
     assert contents(tmp_path / "out").items() < contents(tmp_path / "whole").items()
     app(tmp_path / "in", tmp_path / "out", "participant")

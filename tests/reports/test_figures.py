@@ -54,7 +54,7 @@ def test_the_band_has_the_width_of_the_stored_interval_at_filled_samples_only(de
     (name,) = plot.words("title")
     denoised = table(demo.output, "sub-01_*denoised_timeseries.tsv")[name]
     sd = table(demo.output, "sub-01_*stat-sd_*.tsv")[name] / denoised.std(ddof=0)
-    series = table(demo.output, "sub-01_*Demo_desc-reconstructed_timeseries.tsv")[name]
+    series = table(demo.output, "sub-01_*stat-mean_desc-reconstructed_timeseries.tsv")[name]
     line, band = plot.steps("Filtered").reshape(-1, 2), plot.steps("Uncertainty").reshape(-1, 5)
     expected, filled = (series - series.mean()) / denoised.std(ddof=0), denoised.isna()
     np.testing.assert_allclose(plot.values(line[:, 1], "y"), expected, atol=0.01)
@@ -78,7 +78,7 @@ def test_a_connectome_is_ordered_by_network_and_coloured_as_matplotlib_would():
     plot, bar = plots_of(draw_connectomes({"": connectome}, pd.DataFrame({"network": networks})))
     order, colours = [1, 4, 5, 0, 3, 2], colormaps["RdBu_r"].resampled(21).with_extremes(bad="#8a94a1")
     expected = colours((connectome[np.ix_(order, order)] + 1) / 2, bytes=True)[..., :3]
-    np.testing.assert_allclose(plot.pixels(), expected, atol=1)
+    np.testing.assert_array_equal(plot.pixels(), expected)
     side = float(plot.element.find("{*}svg").get("height"))
     assert {name: 6 * float(own.get("y")) / side for name, own in plot.words("y").items()} == {"a": 1.5, "b": 4}
     # Red is at the top of the bar, where 1 is written.
