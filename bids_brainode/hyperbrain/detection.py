@@ -193,7 +193,8 @@ def _strongest_hyperedges(
     hyperedges = []
     for is_extra, (windows, groups, strengths) in zip((True, False), proposals, strict=True):
         taken, taken_regions = 0, set[int]()
-        for seed in np.argsort(-strengths, kind="stable"):
+        # Each member may grow the same group, and rounding must not decide which of them is its seed.
+        for seed in np.argsort(-strengths.round(9), kind="stable"):
             # A bystander that grows into a strong group would inherit its score, and pass for a second finding.
             if not taken_regions.isdisjoint(groups[seed]):
                 continue
@@ -211,7 +212,7 @@ def _extra(evidence: Evidence, scores: Floats) -> tuple[Integers, list[Integers]
     seeds = np.arange(len(scores))
     windows = evidence.extra.max(2).argmax(0)
     growth = np.column_stack([seeds, evidence.partners[windows, seeds]])
-    joint = (scores[growth].cumsum(1) / np.sqrt(np.arange(1, growth.shape[1] + 1)))[:, 1:]
+    joint = (scores[growth].cumsum(1, float) / np.sqrt(np.arange(1, growth.shape[1] + 1)))[:, 1:]
     return windows, [row[: best + 2] for row, best in zip(growth, joint.argmax(1), strict=True)], joint.max(1)
 
 
