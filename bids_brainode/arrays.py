@@ -1,5 +1,6 @@
-"""Short names for array types. Docstrings give the shapes."""
+"""Short names for types. Docstrings give the arrays' shapes."""
 
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -8,3 +9,5 @@ from numpy.typing import NDArray
 Floats = NDArray[np.floating[Any]]
 Integers = NDArray[np.integer[Any]]
 Mask = NDArray[np.bool_]
+# A `map` that keeps the order, and may use other processes.
+Spread = Callable[[Callable[[Any], Any], Sequence[Any]], Iterable[Any]]

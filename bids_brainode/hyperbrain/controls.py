@@ -5,14 +5,14 @@ under an inverse-Wishart prior. That absorbs the broad ways in which people and 
 leaves what is local to a few regions.
 """
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache, partial, reduce
-from typing import Any, Protocol
+from typing import Protocol
 
 import numpy as np
 
-from bids_brainode.arrays import Floats, Mask
+from bids_brainode.arrays import Floats, Mask, Spread
 from bids_brainode.errors import InputError
 from bids_brainode.hyperbrain.hypergraph import whiten
 from bids_brainode.hyperbrain.recording import FEWEST_REGIONS, Recording, standardise
@@ -33,8 +33,6 @@ POOLED_CONTROLS = 25
 ENOUGH_COVERAGE = 50
 # A mean of fewer says too much about each of them.
 FEWEST_IN_MEAN = 5
-# A `map` that keeps the order, and may use other processes.
-Spread = Callable[[Callable[[Any], Any], Sequence[Any]], Iterable[Any]]
 
 
 @dataclass(frozen=True)

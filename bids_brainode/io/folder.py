@@ -127,8 +127,13 @@ def work_folder(settings: Settings) -> Iterator[Path]:
     parent = settings.work_dir or settings.output_dir
     parent.mkdir(parents=True, exist_ok=True)
     with TemporaryDirectory(prefix=".work-", dir=parent, ignore_cleanup_errors=True) as folder:
+        was_set = "MPLCONFIGDIR" in os.environ
         settle_in(Path(folder))
-        yield Path(folder)
+        try:
+            yield Path(folder)
+        finally:
+            if not was_set:
+                del os.environ["MPLCONFIGDIR"]
 
 
 def settle_in(work: Path) -> None:

@@ -115,7 +115,13 @@ def weights(own: object) -> str:
 
 
 def group_analysis(
-    against: str | None, covariates: Sequence[str], *, own_weights: bool, p_values: bool, contrasts: bool
+    against: str | None,
+    covariates: Sequence[str],
+    unadjusted: Sequence[str],
+    *,
+    own_weights: bool,
+    p_values: bool,
+    contrasts: bool,
 ) -> str:
     """`against` is None if nobody was scored."""
     text = f"With bids-brainode {__version__}, each person's runs were pooled, and connectomes averaged in Fisher's z."
@@ -125,6 +131,11 @@ def group_analysis(
             f"{'the weights saved in it' if 'reference' in against else weights(own_weights)}. Scores were adjusted "
             f"for {listed([*covariates, 'the amount of data'])}, and calibrated on the controls, each left out in turn"
             f"{'. Their maximum over regions gave the family-wise correction' * p_values}."
+        )
+    if against and unadjusted:
+        text += (
+            f" The adjustment for {listed(unadjusted)} was incomplete: effects that rested on one or two controls were "
+            "not fitted, and widened the null distribution instead."
         )
     tested = (
         " Each group's region scores, as normal quantiles, were compared with the controls' in a linear model with the "

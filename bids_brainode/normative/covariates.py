@@ -121,6 +121,8 @@ class Coding:
         Levels of the acquisition that came with an added site, whose own column stands for them.
     amount_ranges
         The controls' lowest and highest of each of `named_amounts`. Format 1 has none, nor any true range in `numbers`.
+    unadjusted
+        The terms that were not fully fitted, lest they give a control away. None in formats 1 and 2: no guard.
     """
 
     usual_amount: Sequence[float]
@@ -130,6 +132,7 @@ class Coding:
     spelled: bool = True
     absorbed: Sequence[str] = ()
     amount_ranges: Mapping[str, Sequence[float]] = field(default_factory=dict)
+    unadjusted: Sequence[str] | None = None
 
     @property
     def categories(self) -> list[str]:

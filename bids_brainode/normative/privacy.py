@@ -16,6 +16,8 @@ from bids_brainode.normative.covariates import LIKE_SITE
 MOST_IN_TWO, FEWEST_IN_SUM = 0.75, 3
 # Rows are rounded to this many decimals, so that all that varies in them is above the tolerance.
 DECIMALS, TOLERANCE = 8, 1e-10
+# A term is named to the user if more than this share of its variance is not fitted.
+MOST_LOST = 0.2
 
 
 def safe_part(rows: Floats, terms: Sequence[str]) -> Floats:
@@ -34,6 +36,18 @@ def safe_part(rows: Floats, terms: Sequence[str]) -> Floats:
             own = own @ null_space(found[None, kept.shape[1] :])
         kept = np.hstack([kept, own])
     return kept @ kept.T
+
+
+def lost_terms(rows: Floats, terms: Sequence[str]) -> list[str]:
+    """Those whose variation `safe_part` leaves largely unexplained, by what is left of them and by the other terms."""
+    rows, names = rows.round(DECIMALS), np.array(terms)
+    span = _span(rows @ safe_part(rows, terms))
+    left, whole = (rows - span @ (span.T @ rows)).var(0), rows.var(0)
+    return [
+        name.strip("()")
+        for name in dict.fromkeys(terms)
+        if left[names == name].sum() > MOST_LOST * whole[names == name].sum() + TOLERANCE
+    ]
 
 
 def safe_values(rows: Floats, terms: Sequence[str], values: Floats, seen: Mask) -> Floats:

@@ -11,8 +11,8 @@ import pandas as pd
 import torch
 from scipy.special import ndtr, ndtri
 
-from bids_brainode.arrays import Floats, Mask
-from bids_brainode.hyperbrain.controls import FEWEST_IN_MEAN, Control, ControlStatistics, Spread, summarise_controls
+from bids_brainode.arrays import Floats, Mask, Spread
+from bids_brainode.hyperbrain.controls import FEWEST_IN_MEAN, Control, ControlStatistics, summarise_controls
 from bids_brainode.hyperbrain.detection import DIRECTIONS, Findings, Hyperedge, detect
 from bids_brainode.hyperbrain.model import HyperBrain
 from bids_brainode.hyperbrain.recording import Recording, pool_runs
@@ -42,6 +42,7 @@ from bids_brainode.normative.covariates import (
     levels_of,
     named_amounts,
 )
+from bids_brainode.normative.privacy import lost_terms
 from bids_brainode.normative.reference import NO_MEMBERS, Fold, Members, Reference, checksums, is_among
 
 FEWEST_CONTROLS = 3
@@ -57,6 +58,10 @@ HYPEREDGE_COLUMNS = ["run", "onset", "duration", "regions", "score", "direction"
 OLD_REFERENCE = (
     "The reference comes from version 0.1, and sees only anomalies of a few regions. Fit it again, by running the "
     "group level on its controls without --reference, to find those of a network, a hemisphere or the whole brain."
+)
+UNGUARDED = (
+    "The reference was fitted before version 0.3, and can give away the mean connectivity of a control who is alone in "
+    "their site, sex or number of runs. Fit it again before you share it, or this OUTPUT."
 )
 NO_SITE = "The reference records no site, so its p-values hold only for the scanner that it came from."
 SEEN_BEFORE = (
@@ -195,7 +200,9 @@ def _calibrated(reference: Reference, controls: Sequence[Examined]) -> Reference
     people = [reference.coding.place(each.person, each.findings.amount, fitted=True) for each in controls]
     calibration = fit_calibration(people, reference.coding.terms, found)
     nulls = pool_nulls(calibration, reference.rules, people, found)
-    return replace(reference, folds=[replace(reference.folds[0], calibration=calibration)], nulls=nulls)
+    lost = lost_terms(np.array([each.row for each in people]), reference.coding.terms)
+    coding, fold = replace(reference.coding, unadjusted=lost), replace(reference.folds[0], calibration=calibration)
+    return replace(reference, coding=coding, folds=[fold], nulls=nulls)
 
 
 def add_sites(
@@ -372,21 +379,18 @@ def reference_notes(reference: Reference, *, saved: bool) -> list[str]:
     count, rules, notes = reference.controls, reference.rules, reference_cautions(reference, saved=saved)
     lowest = "is extrapolated from the highest of them" if rules.smooth_tail else "cannot occur"
     floor = f"The null holds {count} held-out controls, so a person's p or p_fwe under 1/{count + 1} {lowest}."
-    fit, terms = reference.folds[0].calibration["regions"], np.array(reference.coding.terms)
-    if lost := [term for term in dict.fromkeys(terms) if not fit.uncertainty.diagonal()[terms == term].any()]:
-        notes.append(
-            f"The scores are not adjusted for {', '.join(term.strip('()') for term in lost)}: the effect would rest on "
-            "one or two controls, and give them away. The null is wider instead."
-        )
     return [*[floor] * (count >= rules.fewest_for_p), *[SEEN_BEFORE] * (saved and len(reference.folds) == 1), *notes]
 
 
 def reference_cautions(reference: Reference, *, saved: bool) -> list[str]:
     """Those of its notes that must stand beside each person's scores."""
     count, fewest = reference.controls, reference.rules.fewest_for_p
+    lost = reference.coding.unadjusted or ()
     cautions = {
         f"P-values need {fewest} controls, and there are {count}. Read z as a rough guide.": count < fewest,
         NO_SITE: saved and SITE not in reference.covariates,
+        f"The scores are not fully adjusted for {', '.join(lost)}: the effect would rest on one or two controls, and "
+        "give them away. The null is wider instead.": bool(lost),
         OLD_REFERENCE: not reference.rules.lists_wide,
     }
     return [caution for caution, holds in cautions.items() if holds]

@@ -12,9 +12,9 @@ import torch
 from scipy.linalg import orth
 from scipy.stats import f as f_distribution
 
-from bids_brainode.arrays import Floats
+from bids_brainode.arrays import Floats, Spread
 from bids_brainode.errors import InputError
-from bids_brainode.hyperbrain.controls import FEWEST_IN_MEAN, Spread
+from bids_brainode.hyperbrain.controls import FEWEST_IN_MEAN
 from bids_brainode.hyperbrain.model import HyperBrain
 from bids_brainode.hyperbrain.recording import Amount, pool_runs
 from bids_brainode.learning.devices import CPU
@@ -27,6 +27,7 @@ from bids_brainode.normative.scoring import (
     HYPEREDGE_COLUMNS,
     NETWORK_COLUMNS,
     REGION_VALUES,
+    UNGUARDED,
     Examined,
     Fit,
     PersonScores,
@@ -62,6 +63,7 @@ class StudyResult:
     explained: pd.DataFrame
     notes: list[str]
     reference: Reference | None
+    unadjusted: Sequence[str] = ()
 
 
 def analyse_study(
@@ -129,7 +131,8 @@ def analyse_study(
     if control_label is None and given is None:
         notes.insert(0, "The study has no control group, so everyone is scored against the rest.")
     ranges, kept = _covariates(reference, people, amounts), None if fit and borrowed else reference
-    return StudyResult(participants, regions, networks, hyperedges, ranges, contrasts, explained, notes, kept)
+    lost = reference.coding.unadjusted or ()
+    return StudyResult(participants, regions, networks, hyperedges, ranges, contrasts, explained, notes, kept, lost)
 
 
 def _score(
@@ -213,6 +216,7 @@ def _study_notes(
         local = local.iloc[:0]
     if given is not None:
         yield "Everyone was scored against a saved reference."
+        yield from [UNGUARDED] * (given.coding.unadjusted is None)
         local = local.drop([site for site in local.index if given.coding.find(SITE, site) is not None])
         if len(added := local[local.index.isin(reference.sites)]):
             yield f"Local controls recalibrated it for these new sites: {_with_counts(added)}."

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from bids_brainode.hyperbrain.controls import Spread
+from bids_brainode.arrays import Spread
 from bids_brainode.io.summaries import Summary, read_summaries, replace_case_report
 from bids_brainode.messages import progress_of
 from bids_brainode.reports.analysis import Analysis
@@ -135,7 +135,7 @@ def _draw_networks(pairs: pd.DataFrame) -> Chart:
     rows, band = within["row"], [within["expected"] + side * within["sd"] for side in (-2, 2)]
     y = Axis(len(names) - 0.5, -0.5, "Network", {row: short(name) for row, name in enumerate(names)})
     x = Axis(-0.5, len(names) - 0.5, "", {row: short(name, 18) for row, name in enumerate(names)}, turn=35)
-    height, margin = min(50 + 14 * len(names), 420), y.room() + 24
+    height, margin = float(np.clip(50 + 14 * len(names), 120, 420)), y.room() + 24
     figure, width = Chart(height + max(0.6 * x.room() + 18, 40)), (PAGE_WIDTH - margin - 70) / 2
     strength = Axis.around([*band, within["observed"]], "Within the network (Fisher's z)")
     left = figure.plot(Box(margin, 6, width, height), strength, y)
@@ -175,8 +175,8 @@ def covariates(case: Case) -> Panel:
     outside = (rounded["own"] < rounded["controls_lowest"]) | (rounded["own"] > rounded["controls_highest"])
     adjusted = ", ".join(case.summary.covariates)
     return Panel(
-        f"The scores allow for {adjusted}{' and ' * bool(adjusted)}the amount of data. They are surest within the "
-        "controls' range.",
+        f"The scores allow for {adjusted}{' and ' * bool(adjusted)}the amount of data, but for any that the "
+        "verdict names. They are surest within the controls' range.",
         tables=[tabulate(table)],
         caution=f"Outside the controls' range: {', '.join(table['covariate'][outside])}." * bool(outside.any()),
     )

@@ -23,8 +23,6 @@ from bids_brainode.reports.style import FONT_SIZE, GREY, INK, WIDTH
 
 PAGE_WIDTH = 72 * WIDTH
 TICK = 3.5
-# The browser sets the text, so its width is a guess, in font sizes a letter.
-LETTER = 0.6
 
 
 class Box(NamedTuple):
@@ -74,7 +72,7 @@ class Axis:
 
     def room(self, length: float = 100) -> float:
         """What the longest name takes."""
-        return LETTER * self.size * max(map(len, self.names(length).values()), default=0)
+        return self.size * max(map(_width, self.names(length).values()), default=0)
 
 
 @dataclass(frozen=True)
@@ -103,6 +101,11 @@ class Scale:
 @cache
 def _palette(colours: str, levels: int) -> list[bytes]:
     return [bytes(colour[:3]) for colour in colormaps[colours].resampled(levels)(range(levels), bytes=True)]
+
+
+def _width(text: str) -> float:
+    """In font sizes. It is a generous guess, since the browser sets the text."""
+    return sum(1 if ord(letter) > 0x2E00 else 0.76 if letter.isupper() else 0.6 for letter in text)
 
 
 def _add(parent: ElementTree.Element, tag: str, text: str | None = None, **attributes: Any) -> ElementTree.Element:
@@ -243,7 +246,7 @@ class Chart:
         root, left = ElementTree.Element("svg", frame | size | look), PAGE_WIDTH - 35
         root.append(self._body)
         for name, sample in reversed(self._key.items()):
-            left -= 28 + LETTER * FONT_SIZE * len(name)
+            left -= 28 + FONT_SIZE * _width(name)
             _add(root, "path", transform=f"translate({left:.2f} 7)", **sample)
             _write(root, name, left + 21, 7, "start")
         return ElementTree.tostring(root, "unicode")

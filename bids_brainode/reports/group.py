@@ -103,7 +103,7 @@ def _glance(analysis: Analysis) -> Panel:
         tiles.append((f"{differing} of {len(analysis.regions):,}", "regions differ in anomaly score"))
     against = "the rest" if summary.control_label is None else "controls"
     adjusted = ", ".join(summary.covariates) + " and " * bool(summary.covariates) + "the amount of data"
-    reading = f"Everyone is scored against {against}, adjusted for {adjusted}."
+    reading = f"Everyone is scored against {against}, adjusted for {adjusted}. The notes name any exception."
     return Panel(reading, tiles=tiles, notes=summary.notes)
 
 

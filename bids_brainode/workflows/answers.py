@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 import torch
 
-from bids_brainode.hyperbrain.controls import Spread
+from bids_brainode.arrays import Spread
 from bids_brainode.io.derivatives import common_regions, pooled_connectome, write_scores
 from bids_brainode.io.methods import listed
 from bids_brainode.io.names import group_file, own_uri, term_file

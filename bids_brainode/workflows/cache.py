@@ -55,8 +55,7 @@ def record_failure(task: RunTask, message: str) -> Outcome:
     reason = without_folders(message, *folders, settings.participants_file)
     planned = task.blank_records()
     with suppress(InputError):
-        inputs = _inputs(task)
-        planned = [_with_key(task, record, inputs) for record in planned]
+        planned = _plan(task)
     for record in planned:
         try:
             earlier = _earlier(output, record)
@@ -73,9 +72,8 @@ def _process(task: RunTask) -> Outcome:
     if task.context.has_spare_core and not task.run.problem and not record_paths(output, task.label):
         # With no earlier results to compare them with, the input's checksums can be taken while the run is computed.
         with ThreadPoolExecutor(1) as reader:
-            return Outcome(_make(task, task.blank_records(), reader.submit(_inputs, task).result))
-    inputs = _inputs(task)
-    planned = [_with_key(task, record, inputs) for record in task.blank_records()]
+            return Outcome(_make(task, task.blank_records(), reader.submit(_plan, task).result))
+    planned = _plan(task)
     check_earlier_runs(output, planned)
     reused, wanted = [], []
     for record in planned:
@@ -86,15 +84,16 @@ def _process(task: RunTask) -> Outcome:
         if earlier and earlier.status == "usable" and _is_outdated(earlier, record):
             logger.warning("The input of %s has changed, so its results are replaced.", record.name)
         wanted.append(record)
-    return Outcome(_make(task, wanted, lambda: inputs) if wanted else [], reused)
+    return Outcome(_make(task, wanted, lambda: wanted) if wanted else [], reused)
 
 
-def _make(task: RunTask, records: list[Record], inputs: Callable[[], dict[str, str]]) -> list[Record]:
+def _make(task: RunTask, records: list[Record], planned: Callable[[], list[Record]]) -> list[Record]:
+    """`planned` gives the same records with their keys, once those are known."""
     from bids_brainode.workflows.run import compute
 
     with TemporaryDirectory(dir=task.context.work) as folder:
         with as_scratch():
-            made = [_with_key(task, record, inputs()) for record in compute(task, records, Path(folder))]
+            made = list(map(_with_keys, compute(task, records, Path(folder)), planned()))
         # Two jobs with different settings can both have found the folder empty.
         check_claim(task.settings.output_dir, SETTINGS_FILE, task.context.made_with)
         for model in MODELS:
@@ -103,24 +102,25 @@ def _make(task: RunTask, records: list[Record], inputs: Callable[[], dict[str, s
         return [_publish(task, record, Path(folder)) for record in made]
 
 
-def _inputs(task: RunTask) -> dict[str, str]:
-    """The checksum of each file that the run reads."""
+def _plan(task: RunTask) -> list[Record]:
+    """A record per atlas, with a key that changes with anything that the results depend on."""
     if task.run.problem:
         raise InputError(task.run.problem)
     files = [*input_files(task.context.dataset.root, task.run), *filter(None, [task.regressed_events])]
-    return {task.context.relative(path): checksum(path) for path in files}
+    inputs = {task.context.relative(path): checksum(path) for path in files}
+    records = []
+    for record in task.blank_records():
+        norms = task.norms.get(record.atlas)
+        key = fingerprint([__version__, inputs, record.settings, record.atlas_checksum])
+        reference_key = fingerprint([norms.checksum, norms.covariates]) if norms else None
+        record = replace(record, input_checksums=inputs, input_signature=signature(task.run.data[record.atlas]))
+        records.append(replace(record, key=key, reference_key=reference_key))
+    return records
 
 
-def _with_key(task: RunTask, record: Record, inputs: dict[str, str]) -> Record:
-    """The key changes with anything that the results depend on."""
-    norms = task.norms.get(record.atlas)
-    return replace(
-        record,
-        input_checksums=inputs,
-        input_signature=signature(task.run.data[record.atlas]),
-        key=fingerprint([__version__, inputs, record.settings, record.atlas_checksum]),
-        reference_key=fingerprint([norms.checksum, norms.covariates]) if norms else None,
-    )
+def _with_keys(record: Record, planned: Record) -> Record:
+    names = ("input_checksums", "input_signature", "key", "reference_key")
+    return replace(record, **{name: getattr(planned, name) for name in names})
 
 
 def _earlier(output: Path, record: Record) -> Record | None:

@@ -285,6 +285,7 @@ def _analyse(settings: Settings, analysis: Analysis, stage: Path, weights: Path,
     text = methods.group_analysis(
         against if result.participants["z"].notna().any() else None,
         cohort.covariates,
+        result.unadjusted,
         own_weights=weights.parent != BUNDLED,
         p_values=bool(result.participants["p"].notna().any()),
         contrasts=not result.contrasts.empty,

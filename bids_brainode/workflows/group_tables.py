@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from bids_brainode.arrays import Spread
 from bids_brainode.connectivity.estimators import ESTIMATORS, STORED
 from bids_brainode.connectivity.summaries import (
     EdgeCorrelation,
@@ -16,7 +17,7 @@ from bids_brainode.connectivity.summaries import (
     edge_distances,
     is_far_above_chance,
 )
-from bids_brainode.hyperbrain.controls import FEWEST_IN_MEAN, Spread
+from bids_brainode.hyperbrain.controls import FEWEST_IN_MEAN
 from bids_brainode.io.derivatives import connectome_source, pooled_connectome, write_hyperedges
 from bids_brainode.io.names import distinct_labels, group_file, own_uri, reference_folder
 from bids_brainode.io.records import Record

@@ -74,15 +74,18 @@ class Pool:
         busy: dict[Any, Task] = {}
         while waiting or busy:
             while waiting and len(busy) < self._size:
-                connection = next((idle for idle in self._workers if idle not in busy), None) or self._start()
+                idle = next((each for each in self._workers if each not in busy), None)
+                connection = idle or self._start()
                 try:
                     connection.send((function, waiting[0]))
                 except OSError:
-                    # It died between tasks, so this task is not to blame.
-                    self._stop(connection)
+                    lost = Lost(self._stop(connection))
+                    # If it died between tasks, another can try. If it could not even start, so may the next.
+                    if not idle:
+                        yield waiting.popleft(), lost
                     continue
                 busy[connection] = waiting.popleft()
-            ready: list[Any] = wait(list(busy))
+            ready: list[Any] = wait(list(busy)) if busy else []
             for connection in ready:
                 try:
                     result = connection.recv()

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-from bids_brainode.hyperbrain.controls import Spread
+from bids_brainode.arrays import Spread
 from bids_brainode.learning.devices import claim_card, note_devices, noting_devices, shared_device, workers_that_fit
 from bids_brainode.messages import logger, start_logging
 from bids_brainode.settings import Settings

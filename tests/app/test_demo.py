@@ -72,6 +72,10 @@ def test_names_and_sidecars_match_the_manifest(demo):
         assert sources and all((roots[link] / path).is_file() for _, link, path in sources), name
 
 
+def test_both_levels_in_one_process_leave_no_work_folder(demo):
+    assert not list(demo.output.glob(".work*"))
+
+
 def test_the_bids_validator_passes(demo):
     done = subprocess.run(["bids-validator-deno", demo.output, "--format", "json"], capture_output=True, text=True)
     errors = [issue for issue in json.loads(done.stdout)["issues"]["issues"] if issue["severity"] == "error"]

@@ -7,6 +7,7 @@ import shutil
 import signal
 import subprocess
 import time
+from functools import partial
 from pathlib import Path
 
 import nibabel as nib
@@ -70,6 +71,12 @@ def die_on_two(number):
 def test_a_killed_worker_costs_its_task_alone():
     with Pool(2, int) as pool:
         assert dict(pool.map(die_on_two, range(6))) == {0: 0, 1: -1, 2: Lost(-signal.SIGKILL), 3: -3, 4: -4, 5: -5}
+
+
+def test_workers_that_cannot_start_are_not_tried_for_ever():
+    # A task that is too large for the pipe cannot even be sent to a dead worker.
+    with Pool(1, partial(os._exit, 3)) as pool:
+        assert [result for _, result in pool.map(len, [bytes(2**22), b""])] == [Lost(3)] * 2
 
 
 def test_the_run_of_a_killed_worker_is_named(app, tmp_path, monkeypatch):

@@ -9,9 +9,10 @@ from safetensors.numpy import load_file
 from scipy.linalg import orth
 
 from bids_brainode.hyperbrain.model import load_model
+from bids_brainode.io.methods import group_analysis
 from bids_brainode.normative.calibration import measures
 from bids_brainode.normative.covariates import INTERCEPT, Placement, fit_coding
-from bids_brainode.normative.privacy import safe_part
+from bids_brainode.normative.privacy import lost_terms, safe_part
 from bids_brainode.normative.reference import save_reference
 from bids_brainode.normative.regression import fit_regression
 from bids_brainode.normative.scoring import _calibrated, add_sites, fit_reference
@@ -121,6 +122,32 @@ def test_the_nulls_keep_no_order_of_people_or_regions(fit):
     assert all((np.diff(null) >= 0).all() for null in fit.reference.nulls.values())
 
 
+def test_a_lost_term_is_named_unless_another_stands_in_for_it():
+    terms, share = [INTERCEPT, "(seconds kept)", "(share filled)"], np.r_[np.linspace(0, 0.1, 19), 0.2]
+    rows = np.column_stack([np.ones(20), np.log(1 - share) / 0.4, share / 0.2])
+    assert np.linalg.matrix_rank(safe_part(rows, terms)) == 2 and lost_terms(rows, terms) == []
+    rows[:, 1] = np.arange(20) == 3
+    assert lost_terms(rows, terms) == ["seconds kept"]
+
+
+def test_a_category_whose_contrast_is_not_fitted_is_named():
+    rng, terms, named = np.random.default_rng(0), [INTERCEPT, "age", "mean_fd", "filled", "sex", "sex"], []
+    for _ in range(30):
+        sex = rng.permutation(np.arange(12) % 2)
+        rows = np.column_stack([np.ones(12), rng.normal(size=(12, 3)), sex, 1 - sex])
+        weights = fit_regression(rows, terms, rng.normal(size=(12, 5))).weights
+        named.append("sex" in lost_terms(rows, terms))
+        assert named[-1] == np.allclose(weights[-1], weights[-2])
+    assert any(named) and not all(named)
+
+
 def test_the_report_names_a_covariate_that_is_not_adjusted_for(make):
     people = [replace(make.person(number, seconds=200), covariates={"sex": "MF"[number == 0]}) for number in range(6)]
-    assert any("not adjusted for sex: " in note for note in make.analyse(people).notes)
+    result = make.analyse(people)
+    assert all(
+        "not fully adjusted for sex: " in notes for notes in [" ".join(result.notes), *result.participants.notes]
+    )
+    text = group_analysis(
+        "the controls", ["sex"], result.unadjusted, own_weights=False, p_values=False, contrasts=False
+    )
+    assert "The adjustment for sex was incomplete" in text
