@@ -241,7 +241,8 @@ class Reconstruct(_Step):
     def __desc__(self) -> str:
         from bids_brainode.reconstruction import FILLS
 
-        fill = FILLS[self.inputs.reconstruction].description.format(weights=methods.weights(self.inputs.weights_file))
+        weights = methods.weights(self.inputs.weights_file, "ABIDE I and the Human Connectome Project")
+        fill = FILLS[self.inputs.reconstruction].description.format(weights=weights)
         return methods.reconstruction(fill, self.inputs.high_pass, self.inputs.low_pass, self.inputs.target_tr)
 
     def _run(self, folder: Path) -> None:

@@ -57,7 +57,7 @@ def wide_hyperedges(
     own = own.clip(max=np.sort(own)[-min(FEWEST_IN_A_NETWORK, len(own))])
     gathered = own + own[partners[:, : count // 2]].mean(1) / 2
     network = np.isin(everything, np.argsort(-gathered, kind="stable")[:count])
-    tighter = _between(change, network, network) > _between(change, ~network, ~network)
+    tighter = _is_more(_between(change, network, network), _between(change, ~network, ~network))
     found = {
         "departure": WideHyperedge("brain", everything, stronger, evidence.level),
         "conformity": WideHyperedge("brain", everything, stronger, 10 * np.log1p(max(evidence.conformity, 0))),
@@ -68,10 +68,20 @@ def wide_hyperedges(
         gap = float(departure[right].mean() - departure[left].mean())
         worse, better = (right, left) if gap > 0 else (left, right)
         own_side, other_side = _between(change, worse, worse), _between(change, better, better)
-        across = (_between(change, left, right) - (own_side + other_side) / 2) / change.std()
-        found["asymmetry"] = WideHyperedge("hemisphere", everything[worse], own_side > other_side, 6 * gap)
-        found["across"] = WideHyperedge("hemisphere", everything[worse], across > 0, 20 * across)
+        between, within = _between(change, left, right), (own_side + other_side) / 2
+        across = (between - within) / change.std()
+        found["asymmetry"] = WideHyperedge("hemisphere", everything[worse], _is_more(own_side, other_side), 6 * gap)
+        found["across"] = WideHyperedge("hemisphere", everything[worse], _is_more(between, within), 20 * across)
     return found
+
+
+def _is_more(own: float, rest: float) -> bool:
+    """The direction of a part's change from the controls.
+
+    It is set against the rest of the brain, which shares the person's global signal. But a part that is far above the
+    controls has no hypoconnectivity just because the rest is higher still, so the larger difference decides.
+    """
+    return own + (own - rest) > 0
 
 
 def _between(matrix: Floats, first: Mask, second: Mask) -> float:

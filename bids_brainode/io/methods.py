@@ -87,7 +87,7 @@ def exclusion(settings: Settings) -> str:
 
 
 def reconstruction(fill: str, high_pass: float, low_pass: float, target_tr: float | None) -> str:
-    text = f"Censored and missing samples were filled by {fill}. "
+    text = f"Any censored or missing samples were filled by {fill}. "
     if edges := [f"{kind}-pass at {edge:g} Hz" for kind, edge in (("high", high_pass), ("low", low_pass)) if edge]:
         text += "Series that were not yet low-passed were then filtered "
         text += f"(zero-phase second-order Butterworth, {listed(edges)}). "
@@ -110,8 +110,8 @@ def scoring(own_weights: object, *, calibrated: bool) -> str:
     )
 
 
-def weights(own: object) -> str:
-    return "custom weights" if own else "its bundled weights"
+def weights(own: object, data: str = "ABIDE I") -> str:
+    return "custom weights" if own else f"its bundled weights, which were trained on {data}"
 
 
 def group_analysis(

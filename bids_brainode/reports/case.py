@@ -20,7 +20,12 @@ from bids_brainode.reports.style import BLUE, FAINT, GREY, INK, SIGNED, VERMILIO
 from bids_brainode.reports.tables import ALPHA, P_FORMAT, counted, formatted, tabulate
 
 LISTED = 5
-SCALES = {"focal": "a few regions", "network": "a network", "hemisphere": "a hemisphere", "brain": "the whole brain"}
+SCALES = {
+    "focal": "a few regions",
+    "network": "a network",
+    "hemisphere": "or between the hemispheres",
+    "brain": "the whole brain",
+}
 
 
 @dataclass(frozen=True)
@@ -90,7 +95,8 @@ def verdict(case: Case) -> Panel:
     else:
         finding = "As a whole, this person's connectivity is within the controls' range."
     if case.has_p:
-        tiles.append((f"{(case.regions['p_fwe'] < ALPHA).sum()}", "regions stand out"))
+        count = (case.regions["p_fwe"] < ALPHA).sum()
+        tiles.append((f"{count}", "region stands out" if count == 1 else "regions stand out"))
         finding += f" What stands out, the clearest first: {'; '.join(kinds)}." if kinds else ""
     return Panel(
         f"All of this person's runs, against controls who do not include them. Chance gives a p under {ALPHA} to 1 "
@@ -136,7 +142,7 @@ def _draw_networks(pairs: pd.DataFrame) -> Chart:
     y = Axis(len(names) - 0.5, -0.5, "Network", {row: short(name) for row, name in enumerate(names)})
     x = Axis(-0.5, len(names) - 0.5, "", {row: short(name, 18) for row, name in enumerate(names)}, turn=35)
     height, margin = float(np.clip(50 + 14 * len(names), 120, 420)), y.room() + 24
-    figure, width = Chart(height + max(0.6 * x.room() + 18, 40)), (PAGE_WIDTH - margin - 70) / 2
+    figure, width = Chart(height + max(0.6 * x.room() + 18, 40)), (PAGE_WIDTH - margin - 76) / 2
     strength = Axis.around([*band, within["observed"]], "Within the network (Fisher's z)")
     left = figure.plot(Box(margin, 6, width, height), strength, y)
     left.boxes(band, (rows - 0.3, rows + 0.3), FAINT)

@@ -31,14 +31,16 @@ from bids_brainode.reports.tables import ALPHA
 MOST_EDGES_DRAWN = 200
 
 
-def draw_difference(edges: pd.DataFrame, networks: pd.DataFrame, regions: pd.DataFrame, label: str) -> Figure:
+def draw_difference(
+    edges: pd.DataFrame, networks: pd.DataFrame, regions: pd.DataFrame, term: str, label: str
+) -> Figure:
     """Every edge's effect below the diagonal and the significant ones above it, beside the networks' effects."""
     figure, axes = canvas(3.9 if len(networks) else 5.4, 1, 1 + bool(len(networks)))
     figure.set_layout_engine("compressed")
     order = by_network(regions)
     cells = _triangles(edges, pd.Index(order["region"]), "region")
     _draw_cells(axes[0], cells, edges["effect"].abs().quantile(0.999), label, extent=(0, len(order), len(order), 0))
-    axes[0].set(title="Edges")
+    axes[0].set(title=f"Edges: {short(term, 40)}", xlabel="Region", ylabel="Region")
     _mark_networks(axes[0], order["network"])
     if len(networks):
         names = pd.Index(sorted({*networks["network"], *networks["other_network"]}))
@@ -83,7 +85,7 @@ def draw_edges(edges: pd.DataFrame, regions: pd.DataFrame, label: str) -> Figure
     return figure
 
 
-def draw_leading(values: pd.DataFrame) -> Figure:
+def draw_leading(values: pd.DataFrame, unit: str) -> Figure:
     """A plot for each edge of `values`: each person's `value` by their `level`, and against `x` if they have one."""
     edges = list(values.groupby(["region", "other_region"], sort=False, observed=True))
     columns = min(len(edges), 3)
@@ -104,7 +106,7 @@ def draw_leading(values: pd.DataFrame) -> Figure:
         ax.set_title("\n".join(short(name, 34) for name in ends), fontsize=8)
         ax.set(
             xlabel=short("".join(own["x_name"].dropna()[:1])),
-            ylabel=own["value_name"].iloc[0] if ax in axes[::columns] else "",
+            ylabel=f"{own['value_name'].iloc[0]}\n({unit})" if ax in axes[::columns] else "",
         )
     if values["x"].notna().any() and values["level"].nunique() > 1:
         axes[0].legend()
@@ -113,13 +115,15 @@ def draw_leading(values: pd.DataFrame) -> Figure:
     return figure
 
 
-def draw_prediction(scores: pd.DataFrame, is_measure: bool) -> Figure:
-    """One target's held-out predictions: against the measure, or as an ROC curve."""
-    titles = {"predicted": "People held out", "predicted_new_site": "Whole sites held out"}
-    shown = [name for name in titles if name in scores and scores[name].notna().any()]
+def draw_prediction(scores: pd.DataFrame, quality: pd.DataFrame) -> Figure:
+    """One target's held-out predictions, against the measure or as an ROC curve, labelled with their `quality`."""
+    kinds = {"people": ("predicted", "People held out"), "sites": ("predicted_new_site", "Whole sites held out")}
+    shown = [kind for kind, (name, _) in kinds.items() if name in scores and scores[name].notna().any()]
     figure, axes = canvas(3.1, 1, len(shown))
-    for ax, name in zip(axes, shown, strict=True):
-        if is_measure:
+    for ax, kind in zip(axes, shown, strict=True):
+        (name, title), models = kinds[kind], quality[quality["held_out"] == kind].set_index("model")
+        own = models.loc["connectome"]
+        if own["metric"] == "r":
             ax.scatter(scores["observed"], scores[name], 9, BLUE, alpha=0.6, linewidths=0)
             ax.set(xlabel="Observed", ylabel="Predicted")
         else:
@@ -128,7 +132,10 @@ def draw_prediction(scores: pd.DataFrame, is_measure: bool) -> Figure:
             ax.plot([0, 1], [0, 1], color=FAINT)
             ax.plot(*rates, color=BLUE)
             ax.set(xlabel="1 - specificity", ylabel="Sensitivity")
-        ax.set(title=titles[name], box_aspect=1)
+        words = f"{own['metric']} {own['value']:.2f} ({own['ci_low']:.2f} to {own['ci_high']:.2f})"
+        words += "".join(f"\nCovariates alone {value:.2f}" for value in models["value"].filter(["covariates"]))
+        ax.text(0.98, 0.03, words, ha="right", transform=ax.transAxes)
+        ax.set(title=title, box_aspect=1)
     return figure
 
 
@@ -152,6 +159,7 @@ def _triangles(table: pd.DataFrame, names: pd.Index, key: str) -> Floats:
 def _draw_cells(ax: Axes, cells: Floats, reach: float, label: str, **options: Any) -> None:
     colours = colormaps[SIGNED].resampled(41).with_extremes(bad=GREY)
     image = ax.imshow(cells, colours, vmin=-reach, vmax=reach, interpolation="none", **options)
+    extend = "both" if (np.abs(cells) > reach).any() else "neither"
     ax.spines[:].set_visible(False)
     ax.tick_params(length=0)
-    ax.figure.colorbar(image, ax=ax, label=label, shrink=0.6).outline.set_linewidth(0)
+    ax.figure.colorbar(image, ax=ax, label=label, shrink=0.6, extend=extend).outline.set_linewidth(0)

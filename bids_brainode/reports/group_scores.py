@@ -67,7 +67,8 @@ def calibration(analysis: Analysis) -> Panel:
     right.xaxis.set_major_formatter(PercentFormatter(1))
     alarmed = controls.index.isin(analysis.findings["participant_id"]).sum()
     return Panel(
-        "Each control was scored by a model that never saw them. Both plots should follow the dashed line. The left "
+        "Each control was scored against the others alone. The bundled network was trained on ABIDE I, so people from "
+        "there are not new to it. Both plots should follow the dashed line. The left "
         "does so by construction when these controls form the null distribution. The real check is on the right: the "
         "false positive rate should be near 5% at every site and every level of motion or data.",
         figure,

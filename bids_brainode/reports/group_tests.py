@@ -23,8 +23,8 @@ DPI, MOST_ROWS = 300, 200
 ESTIMATE = ["n", "estimate", "ci_low", "ci_high", "p_fwe"]
 
 
-def write_figures(stage: Path, summary: Summary, label: str) -> None:
-    """Draw each figure from the staged tables. One that fails costs only itself."""
+def write_figures(stage: Path, summary: Summary, unit: str) -> None:
+    """Draw each figure from the staged tables, whose edges are in this `unit`. One that fails costs only itself."""
     analysis = Analysis(stage, summary)
     makers: dict[Path, Callable[[], Figure]] = {}
     for term in summary.findings:
@@ -32,17 +32,19 @@ def write_figures(stage: Path, summary: Summary, label: str) -> None:
         if edges["p"].isna().all():
             continue
         path = partial(_figure_file, summary, term)
+        slopes = analysis.tested("leading", term)["x_name"].dropna()
+        label = f"Effect ({unit}{''.join(f' per unit of {name}' for name in slopes[:1])})"
         networks = read_table(own) if (own := analysis.path("networks_stats")).exists() else edges[:0]
         makers[path("matrix")] = partial(
-            effects.draw_difference, edges, networks[networks["term"] == term], analysis.regions, label
+            effects.draw_difference, edges, networks[networks["term"] == term], analysis.regions, term, label
         )
         if len(found := _for_the_brain(analysis, term)[0]) and has_coordinates(analysis.regions):
             makers[path("brain")] = partial(effects.draw_edges, found, analysis.regions, label)
-        makers[path("leading")] = partial(effects.draw_leading, analysis.tested("leading", term))
+        makers[path("leading")] = partial(effects.draw_leading, analysis.tested("leading", term), unit)
     for target in summary.predictions:
         scores = analysis.read("prediction").query("target == @target")
-        is_measure = "r" in set(analysis.read("prediction_stats").query("target == @target")["metric"])
-        makers[_figure_file(summary, target, "prediction")] = partial(effects.draw_prediction, scores, is_measure)
+        quality = analysis.read("prediction_stats").query("target == @target")
+        makers[_figure_file(summary, target, "prediction")] = partial(effects.draw_prediction, scores, quality)
     for name, make in makers.items():
         try:
             with house_style():
@@ -98,17 +100,20 @@ def _found(analysis: Analysis) -> Panel:
     if summary.findings:
         reading.append(
             f"The edges are the primary test, at a family-wise error rate of {ALPHA:.0%}. The other levels are "
-            "secondary: each is corrected within itself, so taking the best of five would be five chances."
+            "secondary: each is corrected within itself, so taking the best of them would be several chances."
         )
     if (count := len(summary.findings)) > 1:
         reading.append(f"No p is corrected over the {count} contrasts. For that, ask for p < {ALPHA / count:.2g}.")
+    reading.append("The figures of tests and predictions are also files in group/figures, as SVG and PNG.")
     paragraphs = [*summary.findings.values(), *summary.predictions.values()]
     # An analysis across sessions has no other place for its notes.
     return Panel(" ".join(reading), statements=paragraphs, notes=() if summary.has("people") else summary.notes)
 
 
 def _listed(table: pd.DataFrame, columns: list[str], caption: str) -> list[Table]:
-    found = table[table["p_fwe"] < ALPHA].sort_values("p", kind="stable").rename(columns={"effect": "estimate"})
+    found = (
+        table[table["p_fwe"] < ALPHA].sort_values(["p", "p_fwe"], kind="stable").rename(columns={"effect": "estimate"})
+    )
     caption += f": the first {MOST_ROWS} of {len(found):,}" * (len(found) > MOST_ROWS)
     return [tabulate(found.head(MOST_ROWS)[columns], caption)] * bool(len(found))
 
@@ -118,15 +123,18 @@ def _differences(analysis: Analysis, term: str) -> Panel:
     tables = _listed(tested("edges_stats"), ["region", "other_region", *ESTIMATE], "Significant edges")
     if analysis.summary.has("networks_stats"):
         tables += _listed(tested("networks_stats"), ["network", "other_network", *ESTIMATE], "Significant networks")
+    centres = analysis.regions[["region", "x", "y", "z"]].dropna().set_index("region").round().astype(int)
+    places = centres.astype(str).agg(", ".join, axis=1) if len(centres) else {}
     tables += _listed(
-        tested("regions_stats"),
-        ["region", *ESTIMATE],
+        tested("regions_stats").assign(centre=lambda table: table["region"].map(places)),
+        ["region", *["centre"] * bool(len(centres)), *ESTIMATE],
         "Regions whose edges differ (gains and losses can cancel in the effect on their mean)",
     )
     return Panel(
         "Red is a positive effect (hyperconnectivity, for a group against the controls) and blue a negative one. Below "
-        "the diagonal is every effect, and above it only those that are significant after correction. Dots mark "
-        "significant pairs of networks. Grey could not be tested.",
+        "the diagonal is every effect, and above it only those that are significant after correction. "
+        + "Dots mark significant pairs of networks. " * analysis.summary.has("networks_stats")
+        + "Grey could not be tested.",
         image=_image(analysis, term, "matrix"),
         tables=tables,
     )

@@ -82,7 +82,10 @@ def _verdict(run: Run) -> Panel:
     scores = run.sidecar("regions")
     if scores["Calibrated"]:
         return Panel(finding=_person_result(scores), tiles=tiles, notes=record.notes)
-    uncalibrated = "This run's own scores are not calibrated. The group level puts z and p at the top of this page."
+    uncalibrated = (
+        "This run's own scores are not calibrated. If the group level includes this person, it puts their z and p at "
+        "the top of this page. If not, group.html says why."
+    )
     return Panel(tiles=tiles, notes=[*record.notes, uncalibrated])
 
 

@@ -6,6 +6,7 @@ from functools import cache
 
 import numpy as np
 import pandas as pd
+from matplotlib.ticker import MaxNLocator
 
 from bids_brainode.arrays import Floats
 from bids_brainode.io.files import read_json
@@ -15,6 +16,8 @@ from bids_brainode.settings import BUNDLED
 
 BRAIN_MARGIN_MM = 6
 MOST_CELLS = 400
+# Between two connectomes, in points. The numbers at their ends must not meet.
+GAP = 20
 # Few levels keep the picture small, and an odd number leaves zero white.
 CORRELATION = Scale(SIGNED, -1, 1, 21)
 
@@ -75,7 +78,8 @@ def _on_brain(dots: pd.DataFrame, scale: Scale, diameter: float, label: str) -> 
         plot.line(points[:, 0], points[:, 1], GREY, 0.5)
         _scatter(plot, seen, across, up, scale, diameter)
         left += width + 44
-    chart.colour_bar(Box(200, 208, 208, 7), scale, label)
+    ticks = MaxNLocator(5, integer=True).tick_values(scale.low, scale.high)
+    chart.colour_bar(Box(200, 208, 208, 7), scale, label, list(ticks))
     return chart
 
 
@@ -103,13 +107,13 @@ def draw_connectomes(connectomes: Mapping[str, Floats], regions: pd.DataFrame) -
     y = Axis(count, 0, "Region", names, size=7) if names else Axis(count, 0, "Region")
     x = replace(y, start=0, end=count, turn=90 * bool(names))
     margin = y.room() + 24
-    side = min((PAGE_WIDTH - margin - 60) / columns - 10, 330)
-    left = (PAGE_WIDTH + margin - 50 - columns * (side + 10)) / 2
+    side = min((PAGE_WIDTH - margin - 60) / columns - GAP, 330)
+    left = (PAGE_WIDTH + margin - 50 - columns * (side + GAP)) / 2
     chart = Chart(-(-len(connectomes) // columns) * (side + 20) + margin)
     for number, (title, connectome) in enumerate(connectomes.items()):
         row, column = divmod(number, columns)
         plot = chart.plot(
-            Box(left + column * (side + 10), 20 + row * (side + 20), side, side),
+            Box(left + column * (side + GAP), 20 + row * (side + 20), side, side),
             x if number + columns >= len(connectomes) else x.bare(),
             y.bare() if column else y,
             short(title, 40),
@@ -118,6 +122,6 @@ def draw_connectomes(connectomes: Mapping[str, Floats], regions: pd.DataFrame) -
         plot.picture(connectome[np.ix_(shown, shown)], CORRELATION)
         plot.segments((borders, borders), (0, count), INK, 0.2)
         plot.segments((0, count), (borders, borders), INK, 0.2)
-    bar = Box(left + columns * (side + 10) + 32, 20 + 0.2 * side, 8, 0.6 * side)
+    bar = Box(left + columns * (side + GAP) + 22, 20 + 0.2 * side, 8, 0.6 * side)
     chart.colour_bar(bar, CORRELATION, "Pearson r", [-1, 0, 1])
     return chart

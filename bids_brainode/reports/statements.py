@@ -20,6 +20,14 @@ KINDS = {
     "space at their mean (Varoquaux et al., 2010)",
 }
 SPOKEN = {"mean_fd": "mean framewise displacement"}
+CAUSES = {
+    "--exclude-label": "the investigators' choice",
+    "over --max-mean-fd": "too much head motion",
+    "mean FD is unknown": "unknown head motion",
+    "--max-censored": "too many censored volumes",
+    "--min-dof": "too few degrees of freedom",
+    "--min-time": "too little scan time",
+}
 
 
 def question(design: Design) -> str:
@@ -65,7 +73,7 @@ def findings(design: Design, result: GroupTest) -> list[str]:
     overall = _direction(design, mean.effect, "is") if mean.p_fwe < ALPHA else "shows no significant effect"
     return [
         primary,
-        f"In the secondary tests, {'; '.join(parts)}.",
+        f"In the secondary tests, {'; '.join(parts)}." + " The atlas names no networks to test." * networks.empty,
         f"Mean connectivity {overall} (corrected p = {mean.p_fwe:.3g}), and the whole connectome's pattern shows "
         f"{'a' if pattern.p_fwe < ALPHA else 'no'} significant effect (corrected p = {pattern.p_fwe:.3g}).",
         f"A false discovery rate of {ALPHA:.0%} leaves {counted((edges['p_fdr'] < ALPHA).sum(), 'edge')}.",
@@ -99,7 +107,7 @@ def sample_methods(runs: Sequence[Record], included: pd.Series, excluded: pd.Ser
     task = f" for the {name} task" if (name := runs[0].entities.get("task")) else ""
     text = f"The sample{task}{where} comprised {counted(len(included), 'person', 'people')}{groups}"
     if len(excluded):
-        reasons = excluded.str.replace(r" \(.*", "", regex=True).value_counts()
+        reasons = excluded.map(_cause).value_counts()
         text += f", after excluding {len(excluded)} ({'; '.join(f'{why}: {count}' for why, count in reasons.items())})"
     return f"{text}. Connectomes covered the {regions} regions of {cite_atlas(runs[0].atlas)}."
 
@@ -140,6 +148,12 @@ def prediction_methods(targets: Sequence[prediction.Target], summary: pd.DataFra
         f"maximum likelihood. Intervals come from {prediction.BOOTSTRAPS:,} bootstrap samples of people, and p-values "
         f"from {prediction.PERMUTATIONS:,} permutations of the target."
     )
+
+
+def _cause(reason: str) -> str:
+    """Why a person is left out, without the particulars of their runs."""
+    causes = [cause for option, cause in CAUSES.items() if option in reason]
+    return listed(causes) or reason.partition(" (")[0]
 
 
 def _spoken(columns: Sequence[str]) -> str:

@@ -113,7 +113,7 @@ def _answer(
     if settings.reports and (sample.designs or sample.targets):
         from bids_brainode.reports.group_tests import write_figures
 
-        write_figures(stage, summary, "Effect" if kind == "tangent" else "Effect (Fisher's z)")
+        write_figures(stage, summary, "tangent space" if kind == "tangent" else "Fisher's z")
     return replace(summary, methods=" ".join([*methods, summary.methods]).strip())
 
 

@@ -66,7 +66,8 @@ def exclusion_methods(settings: Settings, records: Sequence[Record]) -> str:
     text = f" The investigators left out {chosen} of the runs." * bool(chosen)
     if settings.max_mean_fd is not None:
         text += (
-            f" Runs needed a mean framewise displacement of at most {settings.max_mean_fd:g} mm; {moved} failed this."
+            f" Runs needed a mean framewise displacement of at most {settings.max_mean_fd:g} mm; {moved} of them "
+            "failed this."
         )
     return text
 

@@ -111,16 +111,18 @@ def motion_warning(stage: Path, analysis: str, usable: Runs, cohort: Cohort) -> 
     people = sum("mean_fd" in cohort.values[label] for label in usable)
     if not is_far_above_chance(median, people):
         return ""
-    settings, remedies = next(iter(usable.values()))[0].settings, ["--max-mean-fd"]
+    settings = next(iter(usable.values()))[0].settings
     if settings["input"] == "series":
-        remedies.append("stricter denoising in the tool that made the series")
+        remedy = "stricter denoising in the tool that made the series"
     else:
-        remedies.append("a lower --fd-threshold with --censor-after 1")
-        remedies += ["--denoise-strategy simple+gsr"] * (settings["denoise_strategy"] in ("simple", "compcor", "none"))
+        has_gsr = settings["denoise_strategy"] not in ("simple", "compcor", "none")
+        remedy = "a lower --fd-threshold with --censor-after 1" + ", or --denoise-strategy simple+gsr" * (not has_gsr)
+    allowed = "Mean FD is a covariate, but that removes only part of it. " * ("mean_fd" in cohort.covariates)
     return (
         f"Head motion shows in the connectomes: the median |QC-FC| is {median:.2f}, where chance gives "
-        f"{chance_median(people):.2f}. Any difference between people who move differently may be an artefact. Try "
-        f"{', or '.join(remedies)}, and compare the results with bids-brainode-compare."
+        f"{chance_median(people):.2f}. Any difference between people who move differently may be an artefact. {allowed}"
+        f"Try {remedy}, and compare the OUTPUTs with bids-brainode-compare. See too whether your findings hold at a "
+        "lower --max-mean-fd."
     )
 
 

@@ -54,6 +54,7 @@ def test_a_qc_fc_far_above_chance_opens_the_report(app, old):
     page = (old / "output" / "group.html").read_text()
     assert page.index("Head motion shows in the connectomes") < page.index("<article")
     assert "Head motion shows" in said and "--max-mean-fd leaves out 2 of 23 runs" in said
+    assert "too much head motion: 2" in page
 
 
 def test_the_demo_gets_no_such_warning(demo):

@@ -34,6 +34,7 @@ class Maker:
         missing=(),
         filled=(0, 0),
         split=False,
+        widespread=0.0,
     ):
         times = np.arange(0, seconds, tr)
         signals = rng.normal(size=(len(times), 5)) @ self.loadings + 0.7 * rng.normal(size=(len(times), 50))
@@ -42,6 +43,11 @@ class Maker:
         signals[:, lost] = rng.normal(size=(len(times), len(lost)))
         if split:
             signals[:, 1::2] = np.roll(signals[:, 1::2], len(times) // 2, axis=0)
+        if widespread:
+            # One signal in the whole brain, and a weaker one in each hemisphere.
+            signals += widespread * (
+                rng.normal(size=(len(times), 1)) + np.tile(rng.normal(0, 0.5, (len(times), 2)), 25)
+            )
         measured = (times < filled[0]) | (times >= filled[1])
         filtered = band_pass(signals * measured[:, None], tr)
         filtered[:, missing] = np.nan

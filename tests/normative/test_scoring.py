@@ -59,6 +59,13 @@ def test_a_lost_network_is_found_with_its_sign(score):
     assert scores.regions.connectivity_z[20:30].mean() < -1.5
 
 
+def test_a_brain_that_is_hyperconnected_everywhere_has_no_hypoconnected_part(score):
+    scores = score(206, widespread=1.5)
+    assert (scores.networks.z > 0).all()
+    found = scores.hyperedges.query("scale != 'focal' and p < 0.05")
+    assert "hemisphere" in set(found.scale) and set(found.direction) == {"too much"}
+
+
 def test_a_disconnected_hemisphere_is_a_loss_and_no_focal_excess(score):
     scores = score(205, split=True)
     assert scores.p < 0.05
