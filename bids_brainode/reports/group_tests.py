@@ -32,8 +32,8 @@ def write_figures(stage: Path, summary: Summary, unit: str) -> None:
         if edges["p"].isna().all():
             continue
         path = partial(_figure_file, summary, term)
-        slopes = analysis.tested("leading", term)["x_name"].dropna()
-        label = f"Effect ({unit}{''.join(f' per unit of {name}' for name in slopes[:1])})"
+        is_slope = (analysis.tested("leading", term)["x_name"] == term).any()
+        label = f"Effect ({unit}{f' per unit of {term}' * int(is_slope)})"
         networks = read_table(own) if (own := analysis.path("networks_stats")).exists() else edges[:0]
         makers[path("matrix")] = partial(
             effects.draw_difference, edges, networks[networks["term"] == term], analysis.regions, term, label

@@ -55,7 +55,7 @@ COLUMNS: dict[str, tuple[str, str | None]] = {
     "estimate": ("Effect", "+z.3g"),
     "ci_low": ("95% CI from", "z.3g"),
     "ci_high": ("to", "z.3g"),
-    "centre": ("Centre (MNI, mm)", ""),
+    "centre": ("Centre (MNI, mm)", None),
     "p": ("p", P_FORMAT),
     "p_fwe": ("Corrected p", P_FORMAT),
     "rank": ("Rank", ".0f"),
