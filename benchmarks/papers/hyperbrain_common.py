@@ -1,41 +1,73 @@
-"""What the HyperBrain benchmarks share: the paper preset trained on a cohort."""
+"""What the HyperBrain experiments share: the WORK folder, the paper preset, and a person's hyperedges to score."""
 
 import argparse
+from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-import torch
+import pandas as pd
 
 from benchmarks.cohort import Cohort
+from bids_brainode.arrays import Floats, Integers, Mask
+from bids_brainode.atomic import write_text
+from bids_brainode.hyperbrain.anomalies import verified_negatives
 from bids_brainode.hyperbrain.design import PRESETS
 from bids_brainode.hyperbrain.features import against_controls
-from bids_brainode.hyperbrain.hypergraph import Hypergraph, build_hypergraph, search_windows
+from bids_brainode.hyperbrain.hypergraph import (
+    Hyperedges,
+    Hypergraph,
+    build_hypergraph,
+    member_pairs,
+    search_windows,
+)
 from bids_brainode.hyperbrain.model import HyperBrain, load_model
 from bids_brainode.hyperbrain.recording import pool_runs
 from bids_brainode.hyperbrain.training import train
+from bids_brainode.learning.devices import CPU
 from bids_brainode.learning.loop import Schedule
 from bids_brainode.timeseries import TimeSeries
 
-CPU = torch.device("cpu")
+REAL_PER_PERSON = 250
 
 
 def experiment_parser(description: str) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(description=description, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("cohort", type=Path)
-    parser.add_argument("work", type=Path, help="keeps this cohort's trained models, for both experiments")
+    parser.add_argument("work", type=Path, help="keeps this cohort's models and results, for both experiments")
     parser.add_argument("--already-filtered", action="store_true", help="the series are band-passed")
-    parser.add_argument("--seeds", type=int, default=3)
-    parser.add_argument("--epochs", type=int, default=8)
+    parser.add_argument("--seeds", type=int, default=2)
+    parser.add_argument("--epochs", type=int, default=8, help="of HyperBrain's pre-training")
     return parser
 
 
-def paper_model(cohort: Cohort, args: argparse.Namespace, seed: int) -> HyperBrain:
-    """Train on the training controls, or resume. A sixth of them validate, so both other splits stay unseen."""
+def claim_work(args: argparse.Namespace) -> None:
+    """Refuse to resume from the results of another cohort, or of other options."""
+    options = f"{args.cohort.resolve()} --epochs {args.epochs}{' --already-filtered' * args.already_filtered}"
+    if (path := args.work / "options.txt").exists() and path.read_text() != options:
+        raise SystemExit(f"{args.work} holds the results of {path.read_text()}. Give those options, or another folder.")
+    write_text(path, options)
+
+
+def remembered(path: Path, compute: Callable[[], pd.DataFrame]) -> pd.DataFrame:
+    """The table at `path`, which is computed and stored if it is not there."""
+    if not path.exists():
+        write_text(path, compute().to_csv(sep="\t"))
+    return pd.read_csv(path, sep="\t", index_col=0)
+
+
+def training_controls(cohort: Cohort, args: argparse.Namespace, seed: int) -> tuple[list[TimeSeries], list[TimeSeries]]:
+    """Those to learn from, and a sixth to choose the epoch, so that both other splits stay unseen."""
     names = np.random.default_rng(seed).permutation(cohort.names(split="train", group="control"))
     scans = [cohort.scan(name, already_filtered=args.already_filtered) for name in names]
-    cut, destination = len(scans) // 6, args.work / f"seed-{seed}" / "hyperbrain.safetensors"
-    schedule = Schedule(args.epochs, seed=seed)
-    train(scans[cut:], scans[:cut], destination, preset="paper", start_from=None, schedule=schedule, device=CPU)
+    return scans[len(scans) // 6 :], scans[: len(scans) // 6]
+
+
+def paper_model(cohort: Cohort, args: argparse.Namespace, seed: int) -> HyperBrain:
+    """Train the paper preset, or resume."""
+    if not (destination := args.work / f"seed-{seed}" / "hyperbrain.safetensors").exists():
+        controls, schedule = training_controls(cohort, args, seed), Schedule(args.epochs, seed=seed)
+        train(*controls, destination, preset="paper", start_from=None, schedule=schedule, device=CPU)
     return load_model(destination, CPU)
 
 
@@ -43,3 +75,52 @@ def paper_hypergraph(scan: TimeSeries) -> Hypergraph:
     """The paper's hypergraph over the covered regions."""
     recording, design = pool_runs(scan.participant, [scan], 0), PRESETS["paper"]
     return against_controls(build_hypergraph(recording, *search_windows(recording, design), design), None)
+
+
+@dataclass(frozen=True)
+class Case:
+    """One person's hypergraph, with real hyperedges and their `swapped` copies to be `scored`.
+
+    `links` is (windows, regions, regions): whether two of the covered regions share a hyperedge.
+    """
+
+    scan: TimeSeries
+    graph: Hypergraph
+    links: Mask
+    scored: Hyperedges
+    swapped: Mask
+
+    @classmethod
+    def of(cls, scan: TimeSeries, rng: np.random.Generator) -> "Case":
+        graph = paper_hypergraph(scan)
+        everything = graph.hyperedges
+        owner, first, second = pairs_of(everything.members)
+        links = np.zeros((len(graph.windows), graph.regions, graph.regions), bool)
+        links[everything.windows[owner], first, second] = True
+        real = everything[rng.permutation(len(everything))[:REAL_PER_PERSON]]
+        scored = real + verified_negatives(graph, real, rng)
+        return cls(scan, graph, links | links.transpose(0, 2, 1), scored, np.arange(len(scored)) >= len(real))
+
+
+@dataclass(frozen=True)
+class Training:
+    """What a rival may learn from. It can keep a checkpoint in `folder`."""
+
+    cases: list[Case]
+    held_out: list[Case]
+    seed: int
+    folder: Path
+
+
+# A score for each of a case's scored hyperedges. High is unusual.
+Scorer = Callable[[Case, np.random.Generator], Floats]
+
+
+def pairs_of(members: Integers) -> tuple[Integers, Integers, Integers]:
+    """Each pair of members once: its hyperedge's row, and its two regions."""
+    owner, first, second = np.nonzero(np.triu(member_pairs(members)))
+    return owner, members[owner, first], members[owner, second]
+
+
+def mean_over_pairs(similarity: Floats, members: Integers) -> Floats:
+    return similarity[members[:, :, None], members[:, None, :]].mean(axis=(1, 2), where=member_pairs(members))
