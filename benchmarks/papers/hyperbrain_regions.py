@@ -19,7 +19,7 @@ from benchmarks.accuracy.anomaly_common import as_person
 from benchmarks.cohort import Cohort, load_cohort
 from benchmarks.papers.hyperbrain_common import claim_work, experiment_parser, paper_hypergraph, paper_model, remembered
 from bids_brainode import connectome, group_test
-from bids_brainode.arrays import Floats, Integers, Mask
+from bids_brainode.arrays import Integers, Mask
 from bids_brainode.hyperbrain.detection import score_hyperedges
 from bids_brainode.hyperbrain.hypergraph import NOBODY
 from bids_brainode.hyperbrain.model import HyperBrain, load_model
@@ -88,7 +88,7 @@ def report(title: str, values: pd.DataFrame, tested: pd.DataFrame, people: pd.Da
         f"All {len(tested)} regions: {(tested.p < ALPHA).sum()} with p < 0.05, {(tested.p_fwe < ALPHA).sum()} with "
         f"p_fwe < 0.05, smallest {tested.p_fwe.min():.3f}. Their mean: {whole.effect:.2f} SD, p {whole.p:.3f}",
         f"The paper's {len(named)} regions: {(named.p < ALPHA).sum()} with p < 0.05, "
-        f"{bonferroni.index[bonferroni < ALPHA].tolist()} after Bonferroni's correction, smallest {bonferroni.min():.3f}",
+        f"{bonferroni.index[bonferroni < ALPHA].tolist()} after Bonferroni, smallest {bonferroni.min():.3f}",
         of_means.join([relative, surviving]).round(3).to_string(),
         tested.sort_values(["p_fwe", "p"]).head(MOST_LISTED).round(4).to_string(),
         sep="\n",

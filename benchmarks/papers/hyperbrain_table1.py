@@ -1,29 +1,53 @@
 """HyperBrain's Table 1: telling swapped hyperedges from real ones, in the test split's controls.
 
 python -m benchmarks.papers.hyperbrain_table1 COHORT WORK [--already-filtered]
+
+Each rival's settings are chosen on the validation split's controls, with the first seed.
 """
+
+import argparse
+from collections.abc import Callable
+from functools import cache, partial
+from itertools import product
 
 import numpy as np
 import pandas as pd
 from sklearn.metrics import roc_auc_score
 
-from benchmarks.cohort import load_cohort
-from benchmarks.papers.hyperbrain_common import experiment_parser, paper_hypergraph, paper_model
-from bids_brainode.arrays import Floats, Integers
-from bids_brainode.hyperbrain.anomalies import verified_negatives
+from benchmarks.cohort import Cohort, load_cohort
+from benchmarks.papers.hyperbrain_cawn import CAWN
+from benchmarks.papers.hyperbrain_common import (
+    Case,
+    Training,
+    claim_work,
+    experiment_parser,
+    mean_over_pairs,
+    paper_model,
+    remembered,
+    training_controls,
+)
+from benchmarks.papers.hyperbrain_static import NHP, PMNE
+from bids_brainode.arrays import Floats, Mask
 from bids_brainode.hyperbrain.detection import score_hyperedges
-from bids_brainode.hyperbrain.hypergraph import NOBODY, member_pairs, pearson
+from bids_brainode.hyperbrain.hypergraph import pearson
 from bids_brainode.hyperbrain.model import HyperBrain
-from bids_brainode.timeseries import TimeSeries
 
-REAL_PER_PERSON = 250
+Rival = PMNE | NHP | CAWN
+VALIDATION_CONTROLS = 12
+PMNE_SETTINGS = list(product(["merged", "joined", "crossing"], [16, 64], [1, 5]))
+# Of two rows for one rival, the first is the paper's use of it, and the second is given more of what HyperBrain sees.
+RIVALS: dict[str, list[Rival]] = {
+    "PMNE, a layer per person": [PMNE("people", *settings) for settings in PMNE_SETTINGS],
+    "PMNE, a layer per window": [PMNE("windows", *settings) for settings in PMNE_SETTINGS],
+    "NHP": [NHP(pooling, dimensions) for pooling in ("mean", "maxmin") for dimensions in (16, 64)],
+    "CAW-N, earlier windows": [CAWN(False, 32, 1, 0.3), CAWN(False, 32, 1, 1.0), CAWN(False, 16, 2, 1.0)],
+    "CAW-N, in window too": [CAWN(True, 32, 1, 2.0), CAWN(True, 32, 1, 4.0), CAWN(True, 16, 2, 4.0)],
+}
 
 
-def neighbour_indices(members: Integers, regions: int) -> dict[str, Floats]:
-    """Three similarities of every pair of regions, in the graph that links the members of each hyperedge."""
-    incidence = np.zeros((len(members), regions + 1))
-    np.put_along_axis(incidence, members, 1, axis=1)
-    linked = ((incidence.T @ incidence)[:NOBODY, :NOBODY] > 0) * (1 - np.eye(regions))
+def neighbour_indices(links: Mask) -> dict[str, Floats]:
+    """Three similarities of every pair of regions."""
+    linked = links.astype(float)
     common, degrees = linked @ linked, linked.sum(axis=1)
     return {
         "common neighbours": common,
@@ -32,44 +56,84 @@ def neighbour_indices(members: Integers, regions: int) -> dict[str, Floats]:
     }
 
 
-def mean_over_pairs(similarity: Floats, members: Integers) -> Floats:
-    return similarity[members[:, :, None], members[:, None, :]].mean(axis=(1, 2), where=member_pairs(members))
-
-
-def score_person(scan: TimeSeries, model: HyperBrain, rng: np.random.Generator) -> pd.DataFrame:
-    """A row per real or swapped hyperedge, and a column per method. High is unusual."""
-    graph, signals = paper_hypergraph(scan), scan.values[:, scan.covered]
-    everything = graph.hyperedges
-    real = everything[rng.permutation(len(everything))[:REAL_PER_PERSON]]
-    scored = real + verified_negatives(graph, real, rng)
-    table = pd.DataFrame({"swapped": np.arange(len(scored)) >= len(real)})
-    table["HyperBrain"] = score_hyperedges(graph, scored, model, rng)
-    for name, similarity in neighbour_indices(everything.members, graph.regions).items():
+def score_person(model: HyperBrain, case: Case, rng: np.random.Generator) -> pd.DataFrame:
+    """A row per scored hyperedge, and a column for HyperBrain and each baseline that needs no training."""
+    graph, scored, signals = case.graph, case.scored, case.scan.values[:, case.scan.covered]
+    table = pd.DataFrame({"HyperBrain": score_hyperedges(graph, scored, model, rng)})
+    for name, similarity in neighbour_indices(case.links.any(axis=0)).items():
         table[f"{name}, all windows"] = -mean_over_pairs(similarity, scored.members)
-    for window, start in enumerate(graph.starts):
-        similarities = neighbour_indices(everything.members[everything.windows == window], graph.regions)
-        similarities["correlation"] = pearson(signals[start : start + graph.length])
-        here = scored.windows == window
+    table["correlation, all windows"] = -mean_over_pairs(pearson(signals), scored.members)
+    for number, window in enumerate(graph.windows):
+        here = scored.windows == number
+        similarities = neighbour_indices(case.links[number]) | {"correlation": pearson(signals[window])}
         for name, similarity in similarities.items():
             table.loc[here, f"{name}, in window"] = -mean_over_pairs(similarity, scored.members[here])
     return table
 
 
+class Round:
+    """One seed's cases, which all methods share, and each method's AUC in % for each person."""
+
+    def __init__(self, cohort: Cohort, args: argparse.Namespace, seed: int) -> None:
+        self.cohort, self.args, self.seed, self.folder = cohort, args, seed, args.work / f"seed-{seed}"
+        self.cases, self.training = cache(self._cases), cache(self._training)
+
+    def of_hyperbrain(self) -> pd.DataFrame:
+        def compute() -> pd.DataFrame:
+            return self._aucs("test", partial(score_person, paper_model(self.cohort, self.args, self.seed)))
+
+        return remembered(self.folder / "test" / "HyperBrain.tsv", compute)
+
+    def of_rival(self, rival: Rival, split: str) -> pd.Series:
+        path = self.folder / split / f"{rival}.tsv"
+        return remembered(path, lambda: self._aucs(split, rival.train(self.training()))).iloc[:, 0]
+
+    def _aucs(self, split: str, score: Callable[[Case, np.random.Generator], Floats | pd.DataFrame]) -> pd.DataFrame:
+        rng = np.random.default_rng(self.seed)
+        aucs = {
+            case.scan.participant: pd.DataFrame(score(case, rng)).apply(partial(roc_auc_score, case.swapped))
+            for case in self.cases(split)
+        }
+        return 100 * pd.DataFrame(aucs).T
+
+    def _cases(self, split: str) -> list[Case]:
+        rng, names = np.random.default_rng(self.seed), self.cohort.names(split=split, group="control")
+        names = rng.permutation(names)[:VALIDATION_CONTROLS] if split == "validation" else names
+        return [Case.of(self.cohort.scan(name, already_filtered=self.args.already_filtered), rng) for name in names]
+
+    def _training(self) -> Training:
+        rng, parts = np.random.default_rng(self.seed), training_controls(self.cohort, self.args, self.seed)
+        return Training(*([Case.of(scan, rng) for scan in part] for part in parts), self.seed, self.folder)
+
+
+def choose(first: Round, name: str) -> Rival:
+    aucs = {rival: first.of_rival(rival, "validation").mean() for rival in RIVALS[name]}
+    best = max(aucs, key=aucs.__getitem__)
+    print(f"{name}, on validation:")
+    print(*(f"  {auc:.2f} {rival}{' (chosen)' * (rival == best)}" for rival, auc in aucs.items()), sep="\n", flush=True)
+    return best
+
+
 def main() -> None:
-    args = experiment_parser(__doc__).parse_args()
+    claim_work(args := experiment_parser(__doc__).parse_args())
     cohort = load_cohort(args.cohort)
-    names = cohort.names(split="test", group="control")
-    aucs = {}
-    for seed in range(args.seeds):
-        model, rng = paper_model(cohort, args, seed), np.random.default_rng(seed)
-        for name in names:
-            table = score_person(cohort.scan(name, already_filtered=args.already_filtered), model, rng)
-            swapped = table.pop("swapped")
-            aucs[seed, name] = {method: 100 * roc_auc_score(swapped, scores) for method, scores in table.items()}
-    table = pd.DataFrame(aucs).T
+    rounds = [Round(cohort, args, seed) for seed in range(args.seeds)]
+    chosen = {name: choose(rounds[0], name) for name in RIVALS}
+    table = pd.concat(
+        {
+            each.seed: each.of_hyperbrain().assign(**{name: each.of_rival(own, "test") for name, own in chosen.items()})
+            for each in rounds
+        }
+    )
     by_seed, by_person = table.groupby(level=0).mean(), table.groupby(level=1).mean()
-    summary = {"AUC": by_seed.mean(), "SD over seeds": by_seed.std(), "95 % margin, people": 1.96 * by_person.sem()}
-    print(f"{len(names)} controls, {args.seeds} seeds", pd.DataFrame(summary).round(2).to_string(), sep="\n")
+    lead = by_person.sub(by_person.HyperBrain, axis=0)
+    summary = {
+        "AUC": by_seed.mean(),
+        "SD over seeds": by_seed.std(),
+        "lead over HyperBrain": lead.mean(),
+        "its 95 % margin over people": 1.96 * lead.sem(),
+    }
+    print(f"{len(by_person)} test controls, {args.seeds} seeds", pd.DataFrame(summary).round(2).to_string(), sep="\n")
 
 
 if __name__ == "__main__":
