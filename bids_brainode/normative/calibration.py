@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import lru_cache
 
 import numpy as np
 from scipy.special import ndtr, ndtri, ndtri_exp
@@ -9,6 +10,7 @@ from scipy.special import ndtr, ndtri, ndtri_exp
 from bids_brainode.arrays import Floats
 from bids_brainode.hyperbrain.detection import DIRECTIONS, Findings, Hyperedge
 from bids_brainode.normative.covariates import Placement
+from bids_brainode.normative.privacy import FEWEST_IN_SUM
 from bids_brainode.normative.regression import Regression, add_site, fit_regression
 
 # A regression, or the controls' sorted values, for each measure by its name.
@@ -134,7 +136,10 @@ def _fit_each(
 ) -> Calibration:
     def fit_all(found: Sequence[Mapping[str, Floats]]) -> dict[str, Regression]:
         blanks = {name: np.nan * values for each in found for name, values in each.items()}
-        fits = {name: fit(name, np.array([each.get(name, blank) for each in found])) for name, blank in blanks.items()}
+        tables = {name: np.array([each.get(name, blank) for each in found]) for name, blank in blanks.items()}
+        for values in tables.values():
+            values[:, np.isfinite(values).sum(0) < FEWEST_IN_SUM] = np.nan
+        fits = {name: fit(name, values) for name, values in tables.items() if np.isfinite(values).any()}
         return {name: regression for name, regression in fits.items() if regression}
 
     fits = fit_all([measures(control) for control in controls])
@@ -201,6 +206,12 @@ def p_value(null: Floats, values: Floats, smooth_tail: bool = True) -> Floats:
     return rank / (len(null) + 1 - is_member)
 
 
+@lru_cache(maxsize=16)
+def _quantiles(count: int) -> Floats:
+    quantiles: Floats = ndtri(np.arange(1, count + 1) / (count + 1))
+    return quantiles
+
+
 def z_score(null: Floats, values: Floats, smooth_tail: bool = True) -> Floats:
     """The normal quantile of each value's place in the null, whose upper tail is exponential.
 
@@ -208,7 +219,7 @@ def z_score(null: Floats, values: Floats, smooth_tail: bool = True) -> Floats:
     only starts beyond them.
     """
     count = len(null)
-    z = np.interp(values, null, ndtri(np.arange(1, count + 1) / (count + 1)))
+    z = np.interp(values, null, _quantiles(count))
     tail = null[-max(2, round(count**0.5) + smooth_tail) :]
     # The scores are standardised, so about one unit counts as one more observed excess.
     decay = ((tail - tail[0]).sum() + (PRIOR_EXCESS if smooth_tail else 0.5)) / len(tail)

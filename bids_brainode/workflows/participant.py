@@ -9,6 +9,8 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
+import pandas as pd
+
 from bids_brainode.errors import InputError, UsageError
 from bids_brainode.io.atlas_descriptions import describe_atlases
 from bids_brainode.io.derivatives import common_regions, connectome_source, person_scores, pooled_connectome, read_runs
@@ -29,20 +31,21 @@ from bids_brainode.io.records import (
 from bids_brainode.io.runs import Run
 from bids_brainode.io.sidecars import sidecar
 from bids_brainode.io.statmaps import keep_atlas
-from bids_brainode.io.tables import write_connectome, write_table
+from bids_brainode.io.tables import FORMAT_VERSION, copy_table, read_table, write_connectome, write_table
 from bids_brainode.messages import explain, logger, progress_of, start_logging
 from bids_brainode.settings import MODELS, Settings
 from bids_brainode.workflows.cache import Outcome, process_run, record_failure
 from bids_brainode.workflows.origins import check_same_study
-from bids_brainode.workflows.pool import Lost, Pool
+from bids_brainode.workflows.pool import Lost, Pool, Worker
 from bids_brainode.workflows.selection import Selection, select
 from bids_brainode.workflows.tasks import Context, Norms, RunTask, result_settings
 
 POOLED_ENTITIES = ("sub", "ses", "task", "space", "cohort", "res", "den")
+Devices = dict[str, list[str]]
 
 
-def run_participant_level(settings: Settings, job: Job) -> int:
-    """Return the exit code: 1 if any run failed."""
+def run_participant_level(settings: Settings, job: Job, ready: Sequence[Worker] = ()) -> int:
+    """Return the exit code: 1 if any run failed. The `ready` workers were started ahead."""
     _check_reconstruction(settings)
     workers = _workers(settings)
     weights = _weights(settings)
@@ -55,9 +58,10 @@ def run_participant_level(settings: Settings, job: Job) -> int:
         tasks = _tasks(selection, context)
         start_logging(settings.verbose, job.log(output))
         write_provenance(job, settings, weights)
-        with Pool(context.workers, partial(_prepare_worker, settings.verbose, job.log(output), work)) as pool:
+        with Pool(context.workers, partial(_prepare_worker, settings.verbose, job.log(output), work), ready) as pool:
             outcomes, failures = _process(pool, tasks)
-            failures |= _finish(pool, tasks)
+            unfinished, pooled_on = _finish(pool, tasks)
+            failures |= unfinished
     made = [record for outcome in outcomes for record in outcome.made]
     records = [*made, *(record for outcome in outcomes for record in outcome.reused)]
     # A job that started at the same moment may have written over this one's link to its input.
@@ -75,7 +79,7 @@ def run_participant_level(settings: Settings, job: Job) -> int:
         job,
         settings,
         weights,
-        devices=[record.devices for record in made],
+        devices=[*(record.devices for record in made), *pooled_on],
         used=used,
         generated={name for record in made for name in record.files},
         exit_code=code,
@@ -180,13 +184,15 @@ def _process(pool: Pool, tasks: list[RunTask]) -> tuple[list[Outcome], dict[str,
     return outcomes, failures
 
 
-def _finish(pool: Pool, tasks: list[RunTask]) -> dict[str, str]:
-    people = {task.label: PersonTask(task.settings, task.label, {}) for task in tasks}
+def _finish(pool: Pool, tasks: list[RunTask]) -> tuple[dict[str, str], list[Devices]]:
+    people = {task.label: PersonTask(task.settings, task.label, task.context.workers, {}, {}) for task in tasks}
     for task in tasks:
         for atlas, norms in task.norms.items():
             people[task.label].norms[stem_of(task.run.entities | {"atlas": atlas})] = norms
-    results = progress_of(pool.map(finish_person, people.values()), len(people), "Finishing people")
-    return {f"sub-{person.label} (pooled results and report)": str(error) for person, error in results if error}
+    results = list(progress_of(pool.map(finish_person, people.values()), len(people), "Finishing people"))
+    errors = {person.label: str(result) for person, result in results if not isinstance(result, dict)}
+    failures = {f"sub-{label} (pooled results and report)": error for label, error in errors.items()}
+    return failures, [result for _, result in results if isinstance(result, dict)]
 
 
 def _summarise(outcomes: list[Outcome], failures: dict[str, str], output: Path) -> None:
@@ -217,15 +223,17 @@ def _summarise(outcomes: list[Outcome], failures: dict[str, str], output: Path) 
 
 @dataclass(frozen=True)
 class PersonTask:
-    """`norms` is by the name of a run's record."""
+    """`norms` is by the name of a run's record. The worker enters in `devices` where it scored the pooled runs."""
 
     settings: Settings
     label: str
+    workers: int
     norms: dict[str, Norms]
+    devices: Devices
 
 
-def finish_person(task: PersonTask) -> str | None:
-    """Return what went wrong, if anything did."""
+def finish_person(task: PersonTask) -> str | Devices:
+    """Return what went wrong, or else the task's `devices`."""
     output, seen = task.settings.output_dir, None
     try:
         # Another job may finish other runs of this person meanwhile, and its results must not be written over.
@@ -236,7 +244,7 @@ def finish_person(task: PersonTask) -> str | None:
             seen = records
     except Exception as error:
         return explain(error)
-    return None
+    return task.devices
 
 
 def _pool(task: PersonTask, records: Sequence[Record]) -> None:
@@ -251,7 +259,10 @@ def _pool(task: PersonTask, records: Sequence[Record]) -> None:
             for pooled, kind in (("pooled_connectome", "pearson"), ("pooled_broadband", "broadband")):
                 described = sidecar(pooled, [own_uri(connectome_source(run, kind)) for run in runs], Notes=notes)
                 current.add(path := output / run_file(entities, atlas, pooled))
-                write_connectome(path, pooled_connectome(output, runs, kind), names, described)
+                if len(runs) == 1 and runs[0].format_version == FORMAT_VERSION:
+                    copy_table(output / runs[0].file(kind), path, described)
+                else:
+                    write_connectome(path, pooled_connectome(output, runs, kind), names, described)
             if _pool_scores(task, runs, scores := output / run_file(entities, atlas, "pooled_regions")):
                 current.add(scores)
     for path in (output / f"sub-{task.label}").rglob("*_desc-pooled*.tsv"):
@@ -268,20 +279,29 @@ def _pool_scores(task: PersonTask, runs: Sequence[Record], path: Path) -> bool:
         with suppress(InputError):
             return bool(read_json(path.with_suffix(".json"))["RunKeys"] == keys)
         return False
+    sources = [own_uri(run.file("reconstructed")) for run in runs]
+    regions, whole = _scores_of(task, runs, norms)
+    particulars = {"Calibrated": True, "Reference": norms.checksum, "RunKeys": keys, **whole}
+    write_table(path, regions, sidecar("pooled_regions", sources, regions, **particulars))
+    return True
+
+
+def _scores_of(task: PersonTask, runs: Sequence[Record], norms: Norms) -> tuple[pd.DataFrame, dict[str, float | None]]:
+    """Of the regions, and of the whole person. A lone run has been scored already."""
+    own = task.settings.output_dir / runs[0].file("regions")
+    if len(runs) == 1 and (described := read_json(own.with_suffix(".json"))).get("Reference") == norms.checksum:
+        return read_table(own), person_scores(described["PersonZ"], described["PersonP"])
+    from bids_brainode.learning.devices import claim_card, noting_devices, shared_device
     from bids_brainode.normative.model import open_reference
     from bids_brainode.workflows.references import covariates_for
 
     series = read_runs(task.settings.output_dir, runs)
-    scores = open_reference(norms.folder)[0].score(series, covariates_for(norms, runs, series[0].names))
-    sources = [own_uri(run.file("reconstructed")) for run in runs]
-    particulars = {
-        "Calibrated": True,
-        "Reference": norms.checksum,
-        "RunKeys": keys,
-        **person_scores(scores.z, scores.p),
-    }
-    write_table(path, scores.regions, sidecar("pooled_regions", sources, scores.regions, **particulars))
-    return True
+    model, covariates = open_reference(norms.folder)[0], covariates_for(norms, runs, series[0].names)
+    device = claim_card(shared_device(task.settings.device.replace("cuda", "auto"), task.workers), task.workers)
+    with noting_devices("scoring", used := Devices()):
+        scores = model.score(series, covariates, device=device)
+    task.devices.setdefault("scoring", []).extend(used["scoring"])
+    return scores.regions, person_scores(scores.z, scores.p)
 
 
 def _shared_entities(runs: Sequence[Record]) -> Entities:
