@@ -1,20 +1,19 @@
 """CAW-N (Wang et al., 2021): predicts a link from anonymous walks that go back in time from its two ends."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from benchmarks.papers.hyperbrain_common import Case, Scorer, Training, pairs_of
+from benchmarks.papers.hyperbrain_common import Case, Scorer, Training, links_of, pairs_of
 from bids_brainode.arrays import Floats, Integers, Mask
 from bids_brainode.hyperbrain.hypergraph import NOBODY
-from bids_brainode.hyperbrain.model import TIME_WIDTH, Time2Vec, perceptron
 from bids_brainode.learning.loop import Schedule, fit
 
 EPOCHS, CASES_PER_STEP, PER_CASE, PER_HELD_OUT_CASE, MOST_HELD_OUT = 3, 2, 12, 50, 8
-BATCH, MOST_PROPOSALS = 32, 20
+BATCH, MOST_PROPOSALS, FREQUENCIES = 32, 20, 4
 
 
 class LinkSampler:
@@ -74,11 +73,12 @@ class WalkNetwork(nn.Module):
 
     def __init__(self, positions: int, width: int) -> None:
         super().__init__()
-        self.identity, self.time = perceptron(positions, width, width), Time2Vec(TIME_WIDTH)
-        self.walk, self.head = nn.GRU(width + TIME_WIDTH, width, batch_first=True), perceptron(width, width, 1)
+        self.identity = nn.Sequential(nn.Linear(positions, width), nn.ReLU(), nn.Linear(width, width))
+        self.angles, self.walk = nn.Linear(1, FREQUENCIES), nn.GRU(width + FREQUENCIES, width, batch_first=True)
+        self.head = nn.Sequential(nn.Linear(width, width), nn.ReLU(), nn.Linear(width, 1))
 
     def forward(self, counts: Tensor, lags: Tensor) -> Tensor:
-        steps = torch.cat([self.identity(counts.log1p()).sum(dim=-2), self.time(lags)], dim=-1)
+        steps = torch.cat([self.identity(counts.log1p()).sum(dim=-2), self.angles(lags[..., None]).cos()], dim=-1)
         walks = self.walk(steps.flatten(0, 2))[1]
         return self.head(walks.view(len(counts), -1, walks.shape[-1]).mean(dim=1)).squeeze(1)
 
@@ -131,3 +131,16 @@ class CAWN:
         lags = torch.tensor(-np.diff(times, prepend=times[..., :1]), dtype=torch.float32)
         of_pairs = network(torch.tensor(anonymise(paths, case.graph.regions)), lags)
         return torch.segment_reduce(of_pairs, "mean", lengths=torch.tensor(np.bincount(owner)))
+
+
+class BlindCAWN(CAWN):
+    """Walks only the links of hyperedges that are not scored, as a BrainWalk never meets the one that it scores."""
+
+    def train(self, training: Training) -> Scorer:
+        cases, held_out = ([_blinded(case) for case in part] for part in (training.cases, training.held_out))
+        score = super().train(replace(training, cases=cases, held_out=held_out))
+        return lambda case, rng: score(_blinded(case), rng)
+
+
+def _blinded(case: Case) -> Case:
+    return replace(case, links=links_of(case.unscored(), case.graph))

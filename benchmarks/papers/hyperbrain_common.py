@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from benchmarks.cohort import Cohort
+from benchmarks.cohort import Cohort, cohort_parser
 from bids_brainode.arrays import Floats, Integers, Mask
 from bids_brainode.atomic import write_text
 from bids_brainode.hyperbrain.anomalies import verified_negatives
@@ -18,6 +18,7 @@ from bids_brainode.hyperbrain.hypergraph import (
     Hyperedges,
     Hypergraph,
     build_hypergraph,
+    fingerprints,
     member_pairs,
     search_windows,
 )
@@ -32,8 +33,7 @@ REAL_PER_PERSON = 250
 
 
 def experiment_parser(description: str) -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(description=description, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("cohort", type=Path)
+    parser = cohort_parser(description)
     parser.add_argument("work", type=Path, help="keeps this cohort's models and results, for both experiments")
     parser.add_argument("--already-filtered", action="store_true", help="the series are band-passed")
     parser.add_argument("--seeds", type=int, default=2)
@@ -94,12 +94,15 @@ class Case:
     def of(cls, scan: TimeSeries, rng: np.random.Generator) -> "Case":
         graph = paper_hypergraph(scan)
         everything = graph.hyperedges
-        owner, first, second = pairs_of(everything.members)
-        links = np.zeros((len(graph.windows), graph.regions, graph.regions), bool)
-        links[everything.windows[owner], first, second] = True
-        real = everything[rng.permutation(len(everything))[:REAL_PER_PERSON]]
+        # NHP learns from the hyperedges that are not scored, so a small atlas must leave some.
+        real = everything[rng.permutation(len(everything))[: min(REAL_PER_PERSON, len(everything) // 4)]]
         scored = real + verified_negatives(graph, real, rng)
-        return cls(scan, graph, links | links.transpose(0, 2, 1), scored, np.arange(len(scored)) >= len(real))
+        return cls(scan, graph, links_of(everything, graph), scored, np.arange(len(scored)) >= len(real))
+
+    def unscored(self) -> Hyperedges:
+        """The hyperedges whose members are not those of a scored one, in any window."""
+        own = self.graph.hyperedges
+        return own[np.flatnonzero(~np.isin(fingerprints(own.members), fingerprints(self.scored.members)))]
 
 
 @dataclass(frozen=True)
@@ -120,6 +123,13 @@ def pairs_of(members: Integers) -> tuple[Integers, Integers, Integers]:
     """Each pair of members once: its hyperedge's row, and its two regions."""
     owner, first, second = np.nonzero(np.triu(member_pairs(members)))
     return owner, members[owner, first], members[owner, second]
+
+
+def links_of(hyperedges: Hyperedges, graph: Hypergraph) -> Mask:
+    owner, first, second = pairs_of(hyperedges.members)
+    links = np.zeros((len(graph.windows), graph.regions, graph.regions), bool)
+    links[hyperedges.windows[owner], first, second] = True
+    return links | links.transpose(0, 2, 1)
 
 
 def mean_over_pairs(similarity: Floats, members: Integers) -> Floats:

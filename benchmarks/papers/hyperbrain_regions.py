@@ -8,7 +8,6 @@ Each is tested over all regions, over the paper's regions, and on the mean of ea
 
 import argparse
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -154,10 +153,9 @@ def connectomes(cohort: Cohort, people: pd.DataFrame, args: argparse.Namespace, 
 
 
 def main() -> None:
-    parser = experiment_parser(__doc__)
-    parser.add_argument("--atlas", type=Path, required=True, help="the label image of the cohort's regions")
-    claim_work(args := parser.parse_args())
-    cohort = load_cohort(args.cohort, args.atlas)
+    claim_work(args := experiment_parser(__doc__).parse_args())
+    if (cohort := load_cohort(args.cohort, args.atlas)).regions is None:
+        raise SystemExit("The detector needs the regions' centres. Give CC200's label image with --atlas.")
     people = cohort.people.loc[cohort.complete()]
     people["seconds"] = people.tr * [len(cohort.series[name]) for name in people.index]
     if len(groups := set(people.group) - {"control"}) != 1 or not groups <= set(STRUCTURES):

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from benchmarks.papers.hyperbrain_common import Case, Scorer, Training, mean_over_pairs
 from bids_brainode.arrays import Floats
 from bids_brainode.hyperbrain.anomalies import verified_negatives
-from bids_brainode.hyperbrain.hypergraph import NOBODY, fingerprints
+from bids_brainode.hyperbrain.hypergraph import NOBODY
 
 OTHER_PEOPLE = 15
 NHP_BATCH, NEGATIVE_ROUNDS = 128, 3
@@ -111,8 +111,7 @@ class NHP:
         return self._score
 
     def _score(self, case: Case, rng: np.random.Generator) -> Floats:
-        everything = case.graph.hyperedges
-        real = everything[np.flatnonzero(~np.isin(fingerprints(everything.members), fingerprints(case.scored.members)))]
+        real = case.unscored()
         swapped = np.concatenate([verified_negatives(case.graph, real, rng).members for _ in range(NEGATIVE_ROUNDS)])
         torch.manual_seed(int(rng.integers(2**31)))
         features = embed(cooccurrences(case.links.sum(axis=0)[None], context=3), self.dimensions)

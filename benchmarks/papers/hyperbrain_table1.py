@@ -15,7 +15,7 @@ import pandas as pd
 from sklearn.metrics import roc_auc_score
 
 from benchmarks.cohort import Cohort, load_cohort
-from benchmarks.papers.hyperbrain_cawn import CAWN
+from benchmarks.papers.hyperbrain_cawn import CAWN, BlindCAWN
 from benchmarks.papers.hyperbrain_common import (
     Case,
     Training,
@@ -34,14 +34,15 @@ from bids_brainode.hyperbrain.model import HyperBrain
 
 Rival = PMNE | NHP | CAWN
 VALIDATION_CONTROLS = 12
-PMNE_SETTINGS = list(product(["merged", "joined", "crossing"], [16, 64], [1, 5]))
-# Of two rows for one rival, the first is the paper's use of it, and the second is given more of what HyperBrain sees.
+PMNE_SETTINGS = list(product(["merged", "joined", "crossing"], [16, 64, 128], [1, 5]))
+# A rival's first row is the paper's use of it. The others are given more of what HyperBrain sees.
 RIVALS: dict[str, list[Rival]] = {
     "PMNE, a layer per person": [PMNE("people", *settings) for settings in PMNE_SETTINGS],
     "PMNE, a layer per window": [PMNE("windows", *settings) for settings in PMNE_SETTINGS],
     "NHP": [NHP(pooling, dimensions) for pooling in ("mean", "maxmin") for dimensions in (16, 64)],
     "CAW-N, earlier windows": [CAWN(False, 32, 1, 0.3), CAWN(False, 32, 1, 1.0), CAWN(False, 16, 2, 1.0)],
     "CAW-N, in window too": [CAWN(True, 32, 1, 2.0), CAWN(True, 32, 1, 4.0), CAWN(True, 16, 2, 4.0)],
+    "CAW-N, in window, scored ones hidden": [BlindCAWN(True, 32, 1, 4.0)],
 }
 
 
