@@ -111,7 +111,7 @@ def counting(cohort: Cohort, people: pd.DataFrame, args: argparse.Namespace, atl
             "frequent in patients": atlas.index[frequent(patients)].tolist(),
             "of these, the paper's": atlas[frequent(patients)].structure.dropna().to_dict(),
             "frequent in controls": atlas.index[frequent(controls)].tolist(),
-            "r of the two groups' counts": np.corrcoef(patients, controls)[0, 1].round(2),
+            "r of the two groups' counts": np.corrcoef(patients, controls)[0, 1].round(2).item(),
         }
     counts = sum(seeds) / len(seeds)
     report("Counts, validation and test", counts, contrast(counts, people), people, atlas)
