@@ -1,59 +1,51 @@
 """BrainODE's Figure 3: reading sinusoids, sampled once a second, at other offsets and rates.
 
-python -m benchmarks.papers.brainode_figure3
+python -m benchmarks.papers.brainode_figure3 WORK
 """
 
 import argparse
 from functools import partial
+from itertools import product
 
 import numpy as np
-import torch
 
-from benchmarks.brainode_common import Window, polynomial, print_over_seeds, train_on_windows
+from benchmarks.papers.brainode_fills import CURVES, PATCH, Task, Window, default_fill, rmse
+from benchmarks.papers.brainode_protocol import add_training, print_over_seeds
 from bids_brainode.arrays import Floats
-from bids_brainode.brainode.inference import reconstruct
 from bids_brainode.brainode.layers import PRESETS
 from bids_brainode.signal.resampling import interpolate
 
-REGIONS = 50
 TIMES = np.arange(float(PRESETS["paper"].window))
 QUERIES = {f"offset {offset} s": TIMES[:-1] + offset for offset in (0.1, 0.2, 0.3)} | {
     f"every {name} s": np.arange(0, TIMES[-1], step) for name, step in (("2/3", 2 / 3), ("1/2", 1 / 2), ("1/3", 1 / 3))
 }
+BETWEEN = {case: times[np.abs(times - times.round()) > 0.01] for case, times in QUERIES.items()}
 
 
 def sinusoids(query_times: Floats, rng: np.random.Generator) -> Window:
     """One sinusoid of unit variance per region, between 0.01 and 0.1 Hz."""
-    hertz, phase = rng.uniform(0.01, 0.1, REGIONS), rng.uniform(0, 2 * np.pi, REGIONS)
+    hertz, phase = rng.uniform(0.01, 0.1, PATCH), rng.uniform(0, 2 * np.pi, PATCH)
     signals, truth = (2**0.5 * np.sin(2 * np.pi * hertz * times[:, None] + phase) for times in (TIMES, query_times))
     return signals, TIMES, query_times, truth
 
 
-def training_window(rng: np.random.Generator) -> tuple[Window, Floats]:
-    return sinusoids(TIMES, rng), np.full((REGIONS, 3), np.nan)
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--seeds", type=int, default=3)
-    parser.add_argument("--steps", type=int, default=5000, help="training windows")
-    args, rows = parser.parse_args(), []
-    for seed in range(args.seeds):
-        torch.manual_seed(seed)
-        rng = np.random.default_rng(seed)
-        paper = train_on_windows(PRESETS["paper"], partial(training_window, rng), args.steps)
-        for case, query_times in QUERIES.items():
-            between = query_times[np.abs(query_times - query_times.round()) > 0.01]
-            errors = []
-            for *shown, truth in (sinusoids(between, rng) for _ in range(10)):
-                fills = {name: interpolate(*shown, name) for name in ("mean", "linear", "spline")} | {
-                    "polynomial": polynomial(*shown),
-                    "paper preset": reconstruct(*shown, model=paper).mean,
-                    "default": reconstruct(*shown).mean,
-                }
-                errors.append([np.mean((fill - truth) ** 2) for fill in fills.values()])
-            for name, error in zip(fills, np.sqrt(np.mean(errors, 0)), strict=True):
-                rows.append({"method": name, "case": case, "RMSE": error})
+    parser.add_argument("--windows", type=int, default=15, help="in each test")
+    args, rows, rng = add_training(parser, seeds=2, steps=800).parse_args(), [], np.random.default_rng(0)
+    validation = [sinusoids(times, rng) for times in BETWEEN.values()]
+    # As in the paper, training shows nothing between the samples.
+    task = Task("sinusoids", partial(sinusoids, np.empty(0)), validation, args.work, args.steps, args.tries)
+    fills = {
+        **{name: [partial(interpolate, method=name)] * args.seeds for name in ("mean", "linear", "spline")},
+        **{kind: [task.curve(kind)] * args.seeds for kind in CURVES},
+        **task.presets({"paper preset": PRESETS["paper"]}, np.full((PATCH, 3), np.nan), args.seeds),
+        "default": [default_fill(None)] * args.seeds,
+    }
+    for seed, (case, times) in product(range(args.seeds), BETWEEN.items()):
+        rng = np.random.default_rng([seed, 1, 1])
+        windows = [sinusoids(times, rng) for _ in range(args.windows)]
+        rows += [{"method": name, "case": case, "RMSE": rmse(own[seed], windows)} for name, own in fills.items()]
     print_over_seeds(rows, ["method"], "case", "RMSE")
 
 
