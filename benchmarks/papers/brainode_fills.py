@@ -161,8 +161,8 @@ class SeriesTransformer(GridNetwork):
 
 
 GRID_NETWORKS = {"RNN": Recurrent, "TST": SeriesTransformer}
-SETTINGS = [Setting(False, 32, 1e-2), Setting(True, 128, 3e-3), Setting(False, 32, 3e-3), Setting(True, 128, 1e-3)]
-PRESET_RATES = [1e-2, 3e-3, 1e-3]
+SETTINGS = [Setting(False, 32, 3e-3), Setting(True, 128, 1e-3), Setting(False, 32, 1e-2), Setting(True, 128, 3e-3)]
+PRESET_RATES = [3e-3, 1e-2, 1e-3]
 
 
 class Preset(nn.Module):

@@ -61,7 +61,7 @@ def main() -> None:
     args = parser.parse_args()
     cohort, rows = load_cohort(args.cohort), []
     on_run = {"mean": partial(interpolate, method="mean"), "default": default_fill(args.centres)}
-    for data in ("filtered", "unfiltered"):
+    for data in ("unfiltered", "filtered"):
         training, validation, test = (runs_of(cohort, split, data) for split in ("train", "validation", "test"))
         rng = np.random.default_rng(0)
         windows = [draw(validation, rng) for _ in range(args.people)]

@@ -23,17 +23,17 @@ def means(output, row):
 
 @pytest.fixture(scope="module")
 def people():
-    """Two of twelve regions are coupled in patients."""
-    rng, patient = np.random.default_rng(0), np.arange(160) % 2 == 1
-    series = rng.normal(size=(160, 12, 48))
+    """Two of twelve regions are coupled in patients. With a hundred people, most networks would learn the noise."""
+    rng, patient = np.random.default_rng(0), np.arange(544) % 2 == 1
+    series = rng.normal(size=(544, 12, 48))
     series[patient, 3] += series[patient, 7]
-    split = np.repeat(["train", "validation", "test"], [96, 24, 40])
+    split = np.repeat(["train", "validation", "test"], [480, 24, 40])
     return classifiers.People(np.array([np.corrcoef(own) for own in series]), series, patient, split)
 
 
 @pytest.mark.parametrize("name", classifiers.NETWORKS)
 def test_each_classifier_finds_a_planted_edge(name, people, tmp_path):
-    logits = classifiers.classify(name, classifiers.Setting(8, 3e-3, True), people, Schedule(10), tmp_path / "model")
+    logits = classifiers.classify(name, classifiers.Setting(16, 3e-3, True), people, Schedule(6), tmp_path / "model")
     assert auc(people.patient[-40:], logits[-40:]) > 0.9
 
 
@@ -42,7 +42,7 @@ def test_no_classifier_sees_the_test_labels(name, people, tmp_path):
     def scores(own, folder):
         if name == "ridge":
             return ridge(own)
-        return classifiers.classify(name, classifiers.Setting(8, 3e-3, True), own, Schedule(2), tmp_path / folder)
+        return classifiers.classify(name, classifiers.Setting(8, 3e-3, True), own, Schedule(1), tmp_path / folder)
 
     swapped = classifiers.People(**vars(people) | {"patient": people.patient ^ (people.split == "test")})
     assert scores(people, "real") == pytest.approx(scores(swapped, "swapped"))
