@@ -67,19 +67,23 @@ def main() -> None:
         windows = [draw(validation, rng) for _ in range(args.people)]
         task = Task(data, partial(draw, training), windows, args.work, args.steps, args.tries)
         configs = {"paper preset": PAPER} | (ABLATIONS if data == "filtered" else {})
-        on_window = {
-            "cubic": [CUBIC] * args.seeds,
-            **{kind: [task.curve(kind)] * args.seeds for kind in CURVES},
+        trained = {
             **{name: task.grid_network(name, args.seeds) for name in GRID_NETWORKS},
             **task.presets(configs, args.centres, args.seeds),
         }
-        for seed, (number, gap) in product(range(args.seeds), enumerate(GAPS)):
-            rng = np.random.default_rng([seed, number])
-            wholes = [hide(run, gap, rng) for run in test[: args.people]]
-            errors = {name: rmse(fills[seed], list(map(cropped, wholes))) for name, fills in on_window.items()}
-            errors |= {name: rmse(fill, wholes) for name, fill in on_run.items()}
+        for number, gap in enumerate(GAPS):
+            # A curve that interpolates well extrapolates badly, so each gap has its own.
             case = {"data": data, "gap": f"{gap[0]} {gap[1]}"}
-            rows += [case | {"method": name, "RMSE": error} for name, error in errors.items()]
+            windows = [cropped(hide(run, gap, rng)) for run in validation[: args.people]]
+            own = replace(task, name=", ".join(case.values()), validation=windows)
+            curves = {"cubic": CUBIC} | {kind: own.curve(kind) for kind in CURVES}
+            for seed in range(args.seeds):
+                places = np.random.default_rng([seed, number])
+                wholes = [hide(run, gap, places) for run in test[: args.people]]
+                on_window = curves | {name: fills[seed] for name, fills in trained.items()}
+                errors = {name: rmse(fill, list(map(cropped, wholes))) for name, fill in on_window.items()}
+                errors |= {name: rmse(fill, wholes) for name, fill in on_run.items()}
+                rows += [case | {"method": name, "RMSE": error} for name, error in errors.items()]
     print_over_seeds(rows, ["data", "method"], "gap", "RMSE")
 
 
