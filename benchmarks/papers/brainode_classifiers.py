@@ -103,6 +103,8 @@ class Transformer(Classifier):
     NeurIPS 2022), which first pools them softly around fixed orthonormal centres.
     """
 
+    centres: Tensor
+
     def __init__(self, regions: int, width: int, clusters: int = 0) -> None:
         super().__init__()
         layers = (nn.TransformerEncoderLayer(width, 2, 2 * width, dropout=0, batch_first=True) for _ in range(2))
@@ -179,7 +181,7 @@ def classify(name: str, setting: Setting, people: People, schedule: Schedule, ch
     fit(
         network,
         batch_loss,
-        lambda: -float(auc(people.patient[validation], logits(validation))),
+        lambda: -float(auc(patient[validation].numpy(), logits(validation))),
         schedule,
         checkpoint,
         steps_per_epoch=-(-len(train) // BATCH),

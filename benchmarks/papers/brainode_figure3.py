@@ -9,7 +9,7 @@ from itertools import product
 
 import numpy as np
 
-from benchmarks.papers.brainode_fills import CURVES, PATCH, Task, Window, default_fill, rmse
+from benchmarks.papers.brainode_fills import CURVES, PATCH, Fill, Task, Window, default_fill, rmse
 from benchmarks.papers.brainode_protocol import add_training, print_over_seeds
 from bids_brainode.arrays import Floats
 from bids_brainode.brainode.layers import PRESETS
@@ -36,7 +36,7 @@ def main() -> None:
     validation = [sinusoids(times, rng) for times in BETWEEN.values()]
     # As in the paper, training shows nothing between the samples.
     task = Task("sinusoids", partial(sinusoids, np.empty(0)), validation, args.work, args.steps, args.tries)
-    fills = {
+    fills: dict[str, list[Fill]] = {
         **{name: [partial(interpolate, method=name)] * args.seeds for name in ("mean", "linear", "spline")},
         **{kind: [task.curve(kind)] * args.seeds for kind in CURVES},
         **task.presets({"paper preset": PRESETS["paper"]}, np.full((PATCH, 3), np.nan), args.seeds),

@@ -187,7 +187,7 @@ class Preset(nn.Module):
 
 def default_fill(centres: Floats | None) -> Fill:
     """The app's model, with its bundled weights."""
-    return lambda *shown: reconstruct(*shown, centres).mean
+    return lambda signals, times, query_times: reconstruct(signals, times, query_times, centres).mean
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ import numpy as np
 
 from benchmarks.brainode_common import cohort_parser, complete_people
 from benchmarks.cohort import Cohort, load_cohort
-from benchmarks.papers.brainode_fills import CUBIC, CURVES, GRID_NETWORKS, Task, Window, default_fill, rmse
+from benchmarks.papers.brainode_fills import CUBIC, CURVES, GRID_NETWORKS, Fill, Task, Window, default_fill, rmse
 from benchmarks.papers.brainode_protocol import add_training, print_over_seeds
 from bids_brainode.arrays import Floats
 from bids_brainode.brainode.layers import PRESETS
@@ -60,7 +60,7 @@ def main() -> None:
     parser.add_argument("--people", type=int, default=30, help="of the test split, and windows for validation")
     args = parser.parse_args()
     cohort, rows = load_cohort(args.cohort), []
-    on_run = {"mean": partial(interpolate, method="mean"), "default": default_fill(args.centres)}
+    on_run: dict[str, Fill] = {"mean": partial(interpolate, method="mean"), "default": default_fill(args.centres)}
     for data in ("unfiltered", "filtered"):
         training, validation, test = (runs_of(cohort, split, data) for split in ("train", "validation", "test"))
         rng = np.random.default_rng(0)

@@ -11,7 +11,7 @@ import numpy as np
 
 from benchmarks.brainode_common import complete_people
 from benchmarks.cohort import load_cohort
-from benchmarks.papers.brainode_fills import Preset, rmse
+from benchmarks.papers.brainode_fills import Fill, Preset, rmse, standardised
 from benchmarks.papers.brainode_protocol import print_over_seeds
 from benchmarks.papers.brainode_table1 import lose, parser, repair_task, repairs
 from bids_brainode.brainode.layers import PRESETS
@@ -21,13 +21,13 @@ def main() -> None:
     args, rows = parser(__doc__).parse_args(), []
     cohort = load_cohort(args.cohort)
     task = repair_task(cohort, args)
-    fills = {kind: [task.curve(kind)] * args.seeds for kind in ("exponential", "logarithmic")}
+    fills: dict[str, list[Fill]] = {kind: [task.curve(kind)] * args.seeds for kind in ("exponential", "logarithmic")}
     fills |= repairs(task, args.centres, args.seeds)
     fills["paper preset, untrained"] = [Preset(PRESETS["paper"], args.centres).eval().fill] * args.seeds
     for seed in range(args.seeds):
         rng = np.random.default_rng([2, seed])
         windows = [lose(cohort, name, rng) for name in complete_people(cohort, "test")]
-        scaled = [(signals / signals.std(0), *times, truth / signals.std(0)) for signals, *times, truth in windows]
+        scaled = list(map(standardised, windows))
         for name, own in fills.items():
             rmse(own[seed], scaled[:1])  # loads what is loaded once
             start = time.process_time()
