@@ -11,10 +11,9 @@ from bids_brainode.arrays import Floats, Mask
 from bids_brainode.io.atlases import read_atlas
 from bids_brainode.signal.filtering import band_pass
 
-CPU = torch.device("cpu")
-
 
 def cohort_parser(description: str) -> argparse.ArgumentParser:
+    torch.set_num_threads(1)
     parser = argparse.ArgumentParser(description=description, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("cohort", type=Path, help="a cohort folder of unfiltered series")
     parser.add_argument("centres", type=centres_of, metavar="atlas", help="the label image of its regions")

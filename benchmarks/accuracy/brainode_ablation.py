@@ -10,13 +10,14 @@ import numpy as np
 import pandas as pd
 import torch
 
-from benchmarks.brainode_common import CPU, bursts, cohort_parser, complete_people
+from benchmarks.brainode_common import bursts, cohort_parser, complete_people
 from benchmarks.cohort import Cohort, load_cohort
 from bids_brainode.arrays import Floats, Mask
 from bids_brainode.brainode.inference import reconstruct
 from bids_brainode.brainode.layers import Config
 from bids_brainode.brainode.model import BrainODE, load_model
 from bids_brainode.brainode.training import DEFAULT_EPOCHS, LEARNING_RATE, fit_model
+from bids_brainode.learning.devices import CPU
 from bids_brainode.learning.loop import Schedule
 from bids_brainode.settings import BUNDLED
 from bids_brainode.timeseries import TimeSeries

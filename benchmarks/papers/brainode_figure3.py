@@ -10,7 +10,7 @@ from itertools import product
 import numpy as np
 
 from benchmarks.papers.brainode_fills import CURVES, PATCH, Fill, Task, Window, default_fill, rmse
-from benchmarks.papers.brainode_protocol import add_training, print_over_seeds
+from benchmarks.papers.protocol import add_training, parse_training, print_over_seeds
 from bids_brainode.arrays import Floats
 from bids_brainode.brainode.layers import PRESETS
 from bids_brainode.signal.resampling import interpolate
@@ -32,7 +32,7 @@ def sinusoids(query_times: Floats, rng: np.random.Generator) -> Window:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--windows", type=int, default=15, help="in each test")
-    args, rows, rng = add_training(parser, seeds=2, steps=800).parse_args(), [], np.random.default_rng(0)
+    args, rows, rng = parse_training(add_training(parser, seeds=2, steps=800)), [], np.random.default_rng(0)
     validation = [sinusoids(times, rng) for times in BETWEEN.values()]
     # As in the paper, training shows nothing between the samples.
     task = Task("sinusoids", partial(sinusoids, np.empty(0)), validation, args.work, args.steps, args.tries)

@@ -9,19 +9,19 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from benchmarks.brainode_common import CPU
-from benchmarks.papers.brainode_protocol import choose, place
+from benchmarks.papers.protocol import choose, place
 from bids_brainode.arrays import Floats
 from bids_brainode.brainode.inference import reconstruct
 from bids_brainode.brainode.layers import Config, position_encoding
 from bids_brainode.brainode.model import BrainODE
 from bids_brainode.brainode.segments import split_run
+from bids_brainode.learning.devices import CPU
 from bids_brainode.learning.loop import Schedule, fit
 
 Fill = Callable[[Floats, Floats, Floats], Floats]  # (signals, times, query times) -> (queries, regions)
 Window = tuple[Floats, Floats, Floats, Floats]  # the same three, and the truth at the queries
 Draw = Callable[[np.random.Generator], Window]
-LENGTH = 35  # steps that the RNN and the transformer read at once: the paper's 30 samples and its longest gap
+LENGTH = 35  # steps that the RNN and the transformer read at once: 30 samples, and the paper's longest gap
 BATCH, SAMPLED_REGIONS = 16, 8  # windows in one of their training steps, and regions of each if read apart
 PATCH = 32  # neighbouring regions in a training step of the paper preset, to keep it cheap
 EPOCHS = 5

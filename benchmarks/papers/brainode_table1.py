@@ -15,7 +15,7 @@ from benchmarks.brainode_common import cohort_parser, complete_people
 from benchmarks.cohort import Cohort, load_cohort
 from benchmarks.papers.brainode_classifiers import NETWORKS, SETTINGS, STRIDE, People, Setting, classify
 from benchmarks.papers.brainode_fills import GRID_NETWORKS, Fill, Task, Window, default_fill, standardised
-from benchmarks.papers.brainode_protocol import add_training, choose, place, print_over_seeds, stored
+from benchmarks.papers.protocol import add_training, choose, parse_training, place, print_over_seeds, stored
 from bids_brainode.arrays import Floats, Mask
 from bids_brainode.learning.loop import Schedule
 from bids_brainode.signal.filtering import band_pass
@@ -120,7 +120,7 @@ def parser(description: str) -> argparse.ArgumentParser:
 def main() -> None:
     options = parser(__doc__)
     options.add_argument("--epochs", type=int, default=15, help="of each classifier")
-    args = options.parse_args()
+    args = parse_training(options)
     cohort = load_cohort(args.cohort)
     table = cohort.people.loc[[name for split in SPLITS for name in complete_people(cohort, split)]]
     print(", ".join(f"{(table.split == split).sum()} people in {split}" for split in SPLITS))

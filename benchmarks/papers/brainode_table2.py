@@ -12,7 +12,7 @@ import numpy as np
 from benchmarks.brainode_common import cohort_parser, complete_people
 from benchmarks.cohort import Cohort, load_cohort
 from benchmarks.papers.brainode_fills import CUBIC, CURVES, GRID_NETWORKS, Fill, Task, Window, default_fill, rmse
-from benchmarks.papers.brainode_protocol import add_training, print_over_seeds
+from benchmarks.papers.protocol import add_training, parse_training, print_over_seeds
 from bids_brainode.arrays import Floats
 from bids_brainode.brainode.layers import PRESETS
 from bids_brainode.signal.filtering import band_pass
@@ -45,7 +45,7 @@ def hide(run: Run, gap: tuple[str, int], rng: np.random.Generator) -> Window:
 
 
 def cropped(window: Window) -> Window:
-    """The paper's 30 samples around the gap."""
+    """The 30 samples around the gap."""
     signals, times, query_times, truth = window
     near = np.sort(np.argsort(np.abs(times - query_times.mean()))[: PAPER.window])
     return signals[near], times[near], query_times, truth
@@ -58,7 +58,7 @@ def draw(runs: list[Run], rng: np.random.Generator) -> Window:
 def main() -> None:
     parser = add_training(cohort_parser(__doc__), seeds=2, steps=500)
     parser.add_argument("--people", type=int, default=30, help="of the test split, and windows for validation")
-    args = parser.parse_args()
+    args = parse_training(parser)
     cohort, rows = load_cohort(args.cohort), []
     on_run: dict[str, Fill] = {"mean": partial(interpolate, method="mean"), "default": default_fill(args.centres)}
     for data in ("unfiltered", "filtered"):

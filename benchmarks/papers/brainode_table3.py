@@ -12,13 +12,13 @@ import numpy as np
 from benchmarks.brainode_common import complete_people
 from benchmarks.cohort import load_cohort
 from benchmarks.papers.brainode_fills import Fill, Preset, rmse, standardised
-from benchmarks.papers.brainode_protocol import print_over_seeds
 from benchmarks.papers.brainode_table1 import lose, parser, repair_task, repairs
+from benchmarks.papers.protocol import parse_training, print_over_seeds
 from bids_brainode.brainode.layers import PRESETS
 
 
 def main() -> None:
-    args, rows = parser(__doc__).parse_args(), []
+    args, rows = parse_training(parser(__doc__)), []
     cohort = load_cohort(args.cohort)
     task = repair_task(cohort, args)
     fills: dict[str, list[Fill]] = {kind: [task.curve(kind)] * args.seeds for kind in ("exponential", "logarithmic")}

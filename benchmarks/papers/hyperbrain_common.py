@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from benchmarks.cohort import Cohort, cohort_parser
+from benchmarks.papers.protocol import claim_work
 from bids_brainode.arrays import Floats, Integers, Mask
 from bids_brainode.atomic import write_text
 from bids_brainode.hyperbrain.anomalies import verified_negatives
@@ -41,12 +42,12 @@ def experiment_parser(description: str) -> argparse.ArgumentParser:
     return parser
 
 
-def claim_work(args: argparse.Namespace) -> None:
-    """Refuse to resume from the results of another cohort, or of other options."""
-    options = f"{args.cohort.resolve()} --epochs {args.epochs}{' --already-filtered' * args.already_filtered}"
-    if (path := args.work / "options.txt").exists() and path.read_text() != options:
-        raise SystemExit(f"{args.work} holds the results of {path.read_text()}. Give those options, or another folder.")
-    write_text(path, options)
+def parse_experiment(parser: argparse.ArgumentParser) -> argparse.Namespace:
+    args = parser.parse_args()
+    claim_work(
+        args.work, f"{args.cohort.resolve()} --epochs {args.epochs}{' --already-filtered' * args.already_filtered}"
+    )
+    return args
 
 
 def remembered(path: Path, compute: Callable[[], pd.DataFrame]) -> pd.DataFrame:

@@ -16,7 +16,13 @@ from sklearn.metrics import roc_auc_score
 
 from benchmarks.accuracy.anomaly_common import as_person
 from benchmarks.cohort import Cohort, load_cohort
-from benchmarks.papers.hyperbrain_common import claim_work, experiment_parser, paper_hypergraph, paper_model, remembered
+from benchmarks.papers.hyperbrain_common import (
+    experiment_parser,
+    paper_hypergraph,
+    paper_model,
+    parse_experiment,
+    remembered,
+)
 from bids_brainode import connectome, group_test
 from bids_brainode.arrays import Integers, Mask
 from bids_brainode.hyperbrain.detection import score_hyperedges
@@ -153,7 +159,7 @@ def connectomes(cohort: Cohort, people: pd.DataFrame, args: argparse.Namespace, 
 
 
 def main() -> None:
-    claim_work(args := experiment_parser(__doc__).parse_args())
+    args = parse_experiment(experiment_parser(__doc__))
     if (cohort := load_cohort(args.cohort, args.atlas)).regions is None:
         raise SystemExit("The detector needs the regions' centres. Give CC200's label image with --atlas.")
     people = cohort.people.loc[cohort.complete()]

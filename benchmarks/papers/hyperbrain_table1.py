@@ -19,14 +19,15 @@ from benchmarks.papers.hyperbrain_cawn import CAWN, BlindCAWN
 from benchmarks.papers.hyperbrain_common import (
     Case,
     Training,
-    claim_work,
     experiment_parser,
     mean_over_pairs,
     paper_model,
+    parse_experiment,
     remembered,
     training_controls,
 )
 from benchmarks.papers.hyperbrain_static import NHP, PMNE
+from benchmarks.papers.protocol import choose
 from bids_brainode.arrays import Floats, Mask
 from bids_brainode.hyperbrain.detection import score_hyperedges
 from bids_brainode.hyperbrain.hypergraph import pearson
@@ -107,19 +108,14 @@ class Round:
         return Training(*([Case.of(scan, rng) for scan in part] for part in parts), self.seed, self.folder)
 
 
-def choose(first: Round, name: str) -> Rival:
-    aucs = {rival: first.of_rival(rival, "validation").mean() for rival in RIVALS[name]}
-    best = max(aucs, key=aucs.__getitem__)
-    print(f"{name}, on validation:")
-    print(*(f"  {auc:.2f} {rival}{' (chosen)' * (rival == best)}" for rival, auc in aucs.items()), sep="\n", flush=True)
-    return best
-
-
 def main() -> None:
-    claim_work(args := experiment_parser(__doc__).parse_args())
+    args = parse_experiment(experiment_parser(__doc__))
     cohort = load_cohort(args.cohort)
     rounds = [Round(cohort, args, seed) for seed in range(args.seeds)]
-    chosen = {name: choose(rounds[0], name) for name in RIVALS}
+    chosen = {
+        name: choose(name, settings, lambda rival: 100 - rounds[0].of_rival(rival, "validation").mean())
+        for name, settings in RIVALS.items()
+    }
     table = pd.concat(
         {
             each.seed: each.of_hyperbrain().assign(**{name: each.of_rival(own, "test") for name, own in chosen.items()})

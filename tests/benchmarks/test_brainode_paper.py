@@ -7,8 +7,8 @@ from scipy.stats import norm
 
 from benchmarks.papers import brainode_classifiers as classifiers
 from benchmarks.papers.brainode_fills import CUBIC, GRID_NETWORKS, Curve, Setting, Task, rmse
-from benchmarks.papers.brainode_protocol import choose, stored
 from benchmarks.papers.brainode_table1 import print_intervals, repaired, ridge
+from benchmarks.papers.protocol import choose, stored
 from bids_brainode.learning.loop import Schedule
 from bids_brainode.stats.prediction import auc
 

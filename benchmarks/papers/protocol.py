@@ -1,4 +1,4 @@
-"""What the BrainODE paper's experiments share: choosing on validation data, resuming, and reporting over seeds."""
+"""What both papers' experiments share: choosing on validation data, resuming, and reporting over seeds."""
 
 import argparse
 import re
@@ -10,16 +10,30 @@ import numpy as np
 import pandas as pd
 
 from bids_brainode.arrays import Floats
+from bids_brainode.atomic import write_text
 
 T = TypeVar("T")
 
 
 def add_training(parser: argparse.ArgumentParser, *, seeds: int, steps: int) -> argparse.ArgumentParser:
-    parser.add_argument("work", type=Path, help="keeps what is trained, to resume; use one per cohort and size")
+    parser.add_argument("work", type=Path, help="keeps what is trained, to resume")
     parser.add_argument("--seeds", type=int, default=seeds)
     parser.add_argument("--steps", type=int, default=steps, help="of the RNN and TST; the paper preset takes thrice")
     parser.add_argument("--tries", type=int, help="try only the first so many settings of each network")
     return parser
+
+
+def claim_work(work: Path, options: str) -> None:
+    """Refuse to resume from the results of another cohort, or of other options."""
+    if (path := work / "options.txt").exists() and path.read_text() != options:
+        raise SystemExit(f"{work} holds the results of {path.read_text()}. Give those options, or another folder.")
+    write_text(path, options)
+
+
+def parse_training(parser: argparse.ArgumentParser) -> argparse.Namespace:
+    args = parser.parse_args()
+    claim_work(args.work, f"{args.cohort.resolve() if 'cohort' in args else 'sinusoids'} --steps {args.steps}")
+    return args
 
 
 def place(work: Path, *parts: object) -> Path:
