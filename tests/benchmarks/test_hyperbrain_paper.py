@@ -96,7 +96,8 @@ def test_table1_chooses_on_validation_and_resumes(benchmark, cohort, work, tmp_p
     rivals = {"PMNE": [PMNE("windows", "merged", 1), PMNE("windows", "merged", 8)], "NHP": [NHP("mean", 8, steps=20)]}
     monkeypatch.setattr(hyperbrain_table1, "RIVALS", rivals | {"CAW-N": [CAWN(True, 4, 1, 1.0, updates=30)]})
     output = benchmark("papers.hyperbrain_table1", cohort, work, *QUICK)
-    assert "dimensions=8, context=3) (chosen)" in output and "6 test controls" in output
+    assert re.search(r"dimensions=8, context=3\): validation error [\d.]+ \(chosen\)", output)
+    assert "6 test controls" in output
     for method in ("HyperBrain", "PMNE", "NHP", "CAW-N", "Jaccard, all windows", "correlation, in window"):
         assert float(re.search(rf"^{method} +([\d.]+)", output, re.MULTILINE)[1]) > 75, method
     monkeypatch.delattr(Case, "of")
