@@ -41,7 +41,7 @@ RIVALS: dict[str, list[Rival]] = {
     "PMNE, a layer per person": [PMNE("people", *settings) for settings in PMNE_SETTINGS],
     "PMNE, a layer per window": [PMNE("windows", *settings) for settings in PMNE_SETTINGS],
     "NHP": [NHP(pooling, dimensions) for pooling in ("mean", "maxmin") for dimensions in (16, 64)],
-    "CAW-N, earlier windows": [CAWN(False, 32, 1, 0.3), CAWN(False, 32, 1, 1.0), CAWN(False, 16, 2, 1.0)],
+    "CAW-N, earlier windows": [*(CAWN(False, 32, 1, decay) for decay in (0.3, 1.0, 3.0)), CAWN(False, 16, 2, 1.0)],
     "CAW-N, in window too": [CAWN(True, 32, 1, 2.0), CAWN(True, 32, 1, 4.0), CAWN(True, 16, 2, 4.0)],
     "CAW-N, in window, scored ones hidden": [BlindCAWN(True, 32, 1, 4.0)],
 }
