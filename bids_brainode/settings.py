@@ -114,6 +114,11 @@ class Settings(Cleaning):
     def as_json(self) -> dict[str, Any]:
         return {name: _plain(value) for name, value in asdict(self).items()}
 
+    @property
+    def worker_device(self) -> str:
+        """The job has checked `cuda` as it began. A card that is lost since then must not cost a run."""
+        return self.device.replace("cuda", "auto")
+
     def own_weights(self, model: str) -> Path | None:
         path = self.models and self.models / f"{model}.safetensors"
         return path if path and path.exists() else None

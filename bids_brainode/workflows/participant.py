@@ -304,7 +304,7 @@ def _scores_of(task: PersonTask, runs: Sequence[Record], norms: Norms) -> tuple[
 
     series = read_runs(task.settings.output_dir, runs)
     model, covariates = open_reference(norms.folder)[0], covariates_for(norms, runs, series[0].names)
-    device = claim_card(shared_device(task.settings.device.replace("cuda", "auto"), task.workers), task.workers)
+    device = claim_card(shared_device(task.settings.worker_device, task.workers), task.workers)
     with noting_devices("scoring", used := Devices()):
         scores = model.score(series, covariates, device=device)
     task.devices.setdefault("scoring", []).extend(used["scoring"])

@@ -83,8 +83,7 @@ def _compute_atlas(task: RunTask, record: Record, raw_file: str, regions_file: s
         names = interface.input_spec.class_editable_traits()
         options = {name: value for name, value in settings.as_json().items() if name in names and name != "covariates"}
         if model:
-            # The job has checked `cuda` as it began. A card that is lost since then must not cost the run.
-            options |= {"device": settings.device.replace("cuda", "auto"), "workers": task.context.workers}
+            options |= {"device": settings.worker_device, "workers": task.context.workers}
             options |= {"weights_file": settings.own_weights(model)}
         node = interface(**_given(**options | inputs))
         outputs = node.run(cwd=folder).outputs
