@@ -100,6 +100,7 @@ def app(monkeypatch, capsys):
     monkeypatch.setattr("bids_brainode.workflows.participant.Pool", InlinePool)
     monkeypatch.setattr("bids_brainode.engine.group_workers.REGIONS_PER_WORKER", 10**9)
     monkeypatch.setattr("bids_brainode.engine.pool.Worker", Mock())
+    monkeypatch.setattr("bids_brainode.engine.pool.start_fork_server", Mock())
     monkeypatch.setattr(os, "environ", os.environ.copy())
 
     def run(*arguments, code=0, reports=False):

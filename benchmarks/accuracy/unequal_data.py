@@ -77,7 +77,7 @@ def main() -> None:
             values[:, 1:5] += args.plant * shared / shared.std()
         runs = runs_of(values, cohort.people.tr[name], change.removesuffix(" alike"))
         options = {"given": [str(n + 1) for n in range(args.regions) if n % 5]} if change.endswith("alike") else {}
-        mean = MeanConnectome(args.regions)
+        mean = MeanConnectome(args.regions, args.regions)
         for run, quality in runs:
             series = run if kind == "broadband" else band_pass(run, quality.tr)
             mean.add(connectome(series, kind, tr=quality.tr, **options).to_numpy(), quality.seconds_kept)

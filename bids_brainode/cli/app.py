@@ -4,7 +4,7 @@ import argparse
 import re
 import sys
 from collections.abc import Callable
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import fields
 from pathlib import Path
 from typing import Any
@@ -274,6 +274,11 @@ def main(arguments: list[str] | None = None) -> int:
 
 def _run_level(settings: Settings, command: list[str]) -> int:
     """Run the participant or the group level. Its imports wait until here, so that --help is quick."""
+    pool.collect_seldom()
+    if settings.level == "group" and settings.nprocs > 1:
+        # The workers' imports take a second core while this process makes its own. Without a server, each has to.
+        with suppress(OSError):
+            pool.start_fork_server(*pool.GROUP_MODULES)
     if settings.level == "group" and settings.analysis is not None:
         from bids_brainode.group.named import run_named_analysis
         from bids_brainode.outputs.provenance import Job

@@ -2,7 +2,7 @@
 
 import pickle
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import contextmanager
 from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -10,14 +10,14 @@ from typing import Any, NamedTuple
 import torch
 
 from bids_brainode.arrays import ParallelMap
-from bids_brainode.engine.pool import Lost, Pool, Worker
+from bids_brainode.engine.pool import GROUP_MODULES, Lost, Pool
 from bids_brainode.learning.devices import claim_card, note_devices, noting_devices, shared_device, workers_that_fit
 from bids_brainode.messages import logger, start_logging
 from bids_brainode.settings import Settings
 
-# A worker repays its start with this many regions of runs to score, such as 40 runs of 200.
-REGIONS_PER_WORKER = 8000
-# People are sent a few at a time, because the controls' statistics go with each batch.
+# A worker repays its start with this many regions of runs to score, such as 4 runs of 200.
+REGIONS_PER_WORKER = 800
+# People are sent a few at a time, so that a worker seldom waits for the next.
 MOST_IN_BATCH = 8
 FEWEST_SENT = 4
 
@@ -36,11 +36,8 @@ def start_scorers(settings: Settings, regions: int, log: Path) -> Iterator[Score
     if count == 1:
         yield Scorers(map, device)
         return
-    with ExitStack() as stack:
-        workers = [
-            stack.enter_context(closing(Worker(__name__, "bids_brainode.normative.study_scores"))) for _ in range(count)
-        ]
-        pool = stack.enter_context(Pool(count, partial(_prepare, settings.verbose, log, device, count), workers))
+    prepare = partial(_prepare, settings.verbose, log, device, count)
+    with Pool(count, prepare, preload=GROUP_MODULES) as pool:
         yield Scorers(partial(_in_order, pool, count), device)
 
 

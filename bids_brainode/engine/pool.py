@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from importlib import import_module
+from multiprocessing import forkserver
 from multiprocessing.connection import Connection, wait
 from multiprocessing.process import BaseProcess
 from typing import Any, Self, TypeVar
@@ -18,6 +19,8 @@ Task = TypeVar("Task")
 Result = TypeVar("Result")
 # By default glibc returns each large array's pages to the system, and fetching them again takes a tenth of the time.
 KEEP_PAGES = {"MALLOC_MMAP_THRESHOLD_": str(2**25), "MALLOC_TRIM_THRESHOLD_": str(2**27)}
+# What the group level's workers need. None of it may load matplotlib, which would write to HOME.
+GROUP_MODULES = ("bids_brainode.group.job",)
 
 
 @dataclass(frozen=True)
@@ -32,6 +35,18 @@ class Lost:
         return f"its worker died with exit code {self.exit_code}."
 
 
+def collect_seldom() -> None:
+    """Collect garbage less often. Imports and figures make so many objects that it takes a tenth of their time."""
+    gc.set_threshold(100_000)
+
+
+def start_fork_server(*modules: str) -> None:
+    """Start the server that imports `modules` once for all forked workers, and do not wait for it."""
+    os.environ.update(KEEP_PAGES | dict(os.environ))
+    multiprocessing.set_forkserver_preload([__name__, *modules])
+    forkserver.ensure_running()
+
+
 class Worker:
     """A process that imports `modules`, and then waits to join a pool.
 
@@ -43,7 +58,7 @@ class Worker:
         # A fork of this process itself could use neither CUDA nor its BLAS threads safely.
         context: Any = multiprocessing.get_context("forkserver" if forked else "spawn")
         if forked:
-            context.set_forkserver_preload([__name__, *modules])
+            start_fork_server(*modules)
         self.connection, theirs = context.Pipe()
         self._process: BaseProcess = context.Process(
             target=_serve, args=(theirs, modules, dict(os.environ)), daemon=True
@@ -86,18 +101,21 @@ class Pool:
         """Yield each task with its result, as they finish. `function` handles its own exceptions."""
         waiting = deque(tasks)
         busy: dict[Any, Task] = {}
+        # A function may hold all of the controls' results, so each worker gets it only once.
+        has_function: set[Connection] = set()
         while waiting or busy:
             while waiting and len(busy) < self._size:
                 idle = next((each for each in self._workers if each not in busy), None)
                 connection = idle or self._start()
                 try:
-                    connection.send((function, waiting[0]))
+                    connection.send((None if connection in has_function else function, waiting[0]))
                 except OSError:
                     lost = Lost(self._stop(connection))
                     # If it died between tasks, another can try. If it could not even start, so may the next.
                     if not idle:
                         yield waiting.popleft(), lost
                     continue
+                has_function.add(connection)
                 busy[connection] = waiting.popleft()
             ready: list[Any] = wait(list(busy)) if busy else []
             for connection in ready:
@@ -129,16 +147,17 @@ class Pool:
 def _serve(connection: Connection, modules: Sequence[str], environment: dict[str, str]) -> None:
     # A fork server may have been started for an earlier job of this process.
     os.environ.update(environment)
-    # Imports and figures make so many objects that collecting them as often as usual costs a tenth of the time.
-    gc.set_threshold(100_000)
+    collect_seldom()
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     threading.Thread(target=_die_with_parent, daemon=True).start()
     for module in modules:
         import_module(module)
     prepare = connection.recv()
     prepare()
+    function: Any = None
     while True:
-        function, task = connection.recv()
+        given, task = connection.recv()
+        function = given or function
         connection.send(function(task))
 
 

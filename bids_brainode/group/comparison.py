@@ -66,8 +66,8 @@ def _motion(study: Study, people: Sequence[str], participants_file: Path | None)
 
 def _figures(study: Study, people: Sequence[str], motion: Mapping[str, float]) -> list[dict[str, object]]:
     size = len(study.regions)
-    qc_fc = {kind: EdgeCorrelation(size) for kind in STORED}
-    reliability = {kind: EdgeCorrelation(size) for kind in STORED}
+    qc_fc = {kind: EdgeCorrelation(size, size) for kind in STORED}
+    reliability = {kind: EdgeCorrelation(size, size) for kind in STORED}
     for label in progress(people, f"Reading {study.output.name}"):
         series = {stage: study.series(label, stage) for stage in ("denoised", "reconstructed")}
         for kind in STORED:
@@ -102,7 +102,8 @@ def _figures(study: Study, people: Sequence[str], motion: Mapping[str, float]) -
 
 def _halves(runs: Sequence[TimeSeries], kind: str) -> list[Floats]:
     """Compute the connectomes of the first and of the second halves of a person's runs, which keep as many volumes."""
-    means = [MeanConnectome(len(runs[0].regions)) for _ in range(2)]
+    size = len(runs[0].regions)
+    means = [MeanConnectome(size, size) for _ in range(2)]
     for run in runs:
         kept = np.flatnonzero(~run.censored)
         for mean, half in zip(means, (slice(kept[len(kept) // 2]), slice(kept[len(kept) // 2], None)), strict=True):

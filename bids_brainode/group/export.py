@@ -38,7 +38,7 @@ def export_edges(plan: Plan, features: Features, kind: str, files: StagedFiles) 
             "effect that goes with that amount. Keep those columns in your model."
         )
     people = _as_exported(table.join(amounts))
-    rows = (Features(row[None], features.fisher_z).take(slice(None))[0] for row in features.data)
+    rows = (row for part in features.by_people() for row in part.take(slice(None)))
     write_edges(files.path("raw_edges"), people, edges, rows, sidecar("raw_edges", files.sources, **about))
 
     batches = table[plan.blocks].agg(acquisition_label, axis=1) if plan.blocks else pd.Series("", table.index)

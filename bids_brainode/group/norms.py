@@ -3,9 +3,13 @@
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 
+import pandas as pd
+
+from bids_brainode.arrays import ParallelMap
+from bids_brainode.atomic import as_scratch
 from bids_brainode.engine.group_workers import Scorers
 from bids_brainode.group.borrowing import borrowing_note, nearest_sessions
 from bids_brainode.group.building import StudyBuilder
@@ -107,7 +111,7 @@ def score(settings: Settings, norm: Norm, stage: Path, summary: Summary, weights
         return summary
     result = _fit(settings, norm, weights, scorers)
     _write_scores(stage, norm, result)
-    _write_maps(stage, study, result)
+    _write_maps(stage, study, result, scorers.parallel_map)
     text = methods.group_analysis(
         _against(norm) if result.participants["z"].notna().any() else None,
         study.covariates,
@@ -236,12 +240,18 @@ def _controls_met(norm: Norm) -> list[int]:
     return [sizes.total() - sizes[study.family_of(label)] for label in study.scored]
 
 
-def _write_maps(stage: Path, study: Study, result: StudyResult) -> None:
-    for person, scores in result.regions.groupby("participant_id"):
-        runs = study.runs[person.removeprefix("sub-")]
-        sources = [own_uri(run.file("reconstructed")) for run in runs]
-        path = stage / person_map(study.name, person)
-        write_z_map(path, study.output, runs[0].atlas, study.regions, scores["z"], sources)
+def _write_maps(stage: Path, study: Study, result: StudyResult, parallel_map: ParallelMap) -> None:
+    maps = []
+    for person, z in result.regions.groupby("participant_id")["z"]:
+        sources = [own_uri(run.file("reconstructed")) for run in study.runs[person.removeprefix("sub-")]]
+        maps.append((stage / person_map(study.name, person), z, sources))
+    list(parallel_map(partial(_write_map, study.output, study.all_runs[0].atlas, study.regions), maps))
+
+
+def _write_map(output: Path, atlas: str, regions: pd.DataFrame, person: tuple[Path, pd.Series, list[str]]) -> None:
+    path, z, sources = person
+    with as_scratch():
+        write_z_map(path, output, atlas, regions, z, sources)
 
 
 def _write_scores(stage: Path, norm: Norm, result: StudyResult) -> None:

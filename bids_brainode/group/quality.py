@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from bids_brainode.arrays import Floats, ParallelMap
+from bids_brainode.arrays import Floats, ParallelMap, from_upper_half, upper_half
 from bids_brainode.group.building import StudyBuilder
 from bids_brainode.group.study import Study
 from bids_brainode.hyperbrain.controls import FEWEST_IN_MEAN
@@ -92,23 +92,24 @@ def write_connectomes(stage: Path, study: Study, parallel_map: ParallelMap) -> l
         {"region": np.take(names, upper[0]), "other_region": np.take(names, upper[1]), "distance": distance}
     )
     # The controls' mean less the reference's would be the mean of the controls who are not scored.
-    unscored = [
+    unscored = {
         label
         for label in study.runs
         if label in study.reasons and study.control_label in (None, study.groups.get(label))
-    ]
+    }
     hidden = set(unscored if study.scored and len(unscored) < FEWEST_IN_MEAN else ())
     sizes = Counter(study.groups.get(label) for label in study.runs if label not in hidden)
     prefixes = {group: name for group, name in group_prefixes(study).items() if sizes[group] >= FEWEST_IN_MEAN}
     # And everyone's mean less the groups' means would be the mean of the rest.
-    rest = [label for label in study.runs if label not in hidden and study.groups.get(label) not in prefixes]
+    rest = {label for label in study.runs if label not in hidden and study.groups.get(label) not in prefixes}
     hidden |= set(rest if len(rest) < FEWEST_IN_MEAN else ())
+    cells = len(edges) + len(names)
     for kind, column in ((kind, ESTIMATORS[kind].desc) for kind in STORED):
-        means: dict[str, MeanConnectome] = defaultdict(lambda: MeanConnectome(len(names)))
+        means: dict[str, MeanConnectome] = defaultdict(lambda: MeanConnectome(cells))
         sources: dict[str, list[str]] = defaultdict(list)
-        motion = EdgeCorrelation(len(names))
+        motion = EdgeCorrelation(cells)
         # How many have each edge, of the two sets of people whose mean is the difference of two others.
-        leftovers = np.zeros((2, len(names), len(names)), int)
+        leftovers = np.zeros((2, cells), int)
         read = parallel_map(partial(_in_all_runs, study.output, kind), list(study.runs.values()))
         connectomes = progress_of(read, len(study.runs), f"Averaging {column} connectomes")
         for (label, runs), connectome in zip(study.runs.items(), connectomes, strict=True):
@@ -135,11 +136,11 @@ def write_connectomes(stage: Path, study: Study, parallel_map: ParallelMap) -> l
             described |= next(({"Group": group} for group, name in prefixes.items() if name == prefix), {})
             write_connectome(
                 stage / group_file(prefix, kind),
-                np.where(is_withheld, np.nan, mean.result()),
+                from_upper_half(np.where(is_withheld, np.nan, mean.result())),
                 names,
                 described,
             )
-        edges[column] = motion.result()[upper]
+        edges[column] = from_upper_half(motion.result())[upper]
     everyone = [own_uri(group_file(study.name, "qc"))]
     write_table(stage / group_file(study.name, "qcfc"), edges, sidecar("qcfc", everyone, edges))
     write_table(stage / group_file(study.name, "atlas"), regions, sidecar("atlas", everyone, regions))
@@ -153,13 +154,16 @@ def write_connectomes(stage: Path, study: Study, parallel_map: ParallelMap) -> l
 
 
 def _in_all_runs(output: Path, kind: str, runs: Sequence[Record]) -> Floats:
-    """Pool a person's connectomes in the regions that all their runs cover, as the reference does."""
+    """Pool a person's connectomes in the regions that all their runs cover, as the reference does.
+
+    It gives the `upper_half`.
+    """
     connectome = pooled_connectome(output, runs, kind)
     for run in runs:
         if len(runs) > 1 and run.quality.regions_lost:
             covered = read_regions(output, run)["covered"].to_numpy(bool)
             connectome = np.where(np.outer(covered, covered), connectome, np.nan)
-    return connectome
+    return upper_half(connectome)
 
 
 def motion_warning(stage: Path, study: Study) -> str:

@@ -243,7 +243,7 @@ def visit_connectome(output: Path, regions: pd.DataFrame, kind: str, runs: Seque
     if kind != "partial":
         return pooled_connectome(output, runs, kind)
     shared = list(regions["region"][regions["coverage"] == 1])
-    mean = MeanConnectome(len(regions))
+    mean = MeanConnectome(len(regions), len(regions))
     for run in runs:
         mean.add(connectome(read_run(output, run), "partial", given=shared).to_numpy(), run.quality.seconds_kept)
     return mean.result()

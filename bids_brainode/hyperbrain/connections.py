@@ -99,12 +99,16 @@ class EdgeComparison:
         self.observed = fisher_connectome(recording)
         self.usual = among(usual.mean, recording.covered)
         self._variance = usual.expected_variance(recording.covered)
-        self._brain_share = _variance_share(self.usual, ~np.eye(len(self.usual), dtype=bool))
+        pairs = ~np.eye(len(self.usual), dtype=bool)
+        self._brain_share = _variance_share(self.usual, pairs)
+        observed, mean, variance = (float(each[pairs].mean()) for each in self._matrices)
+        self._brain = MeanConnectivity(observed, mean, variance, averaging=1.0)
 
     def within(self, members: Integers) -> MeanConnectivity:
         """Average the edges among these regions."""
-        pairs = ~np.eye(len(members), dtype=bool)
-        return self._mean(members, pairs, is_brain=len(members) == len(self.usual))
+        if len(members) == len(self.usual):
+            return self._brain
+        return self._mean(members, ~np.eye(len(members), dtype=bool))
 
     def between(self, first: Integers, second: Integers) -> MeanConnectivity:
         """Average the edges from one group of regions to another."""
@@ -112,11 +116,11 @@ class EdgeComparison:
         is_first = np.arange(len(members)) < len(first)
         return self._mean(members, is_first[:, None] != is_first)
 
-    def _mean(self, members: Integers, pairs: Mask, *, is_brain: bool = False) -> MeanConnectivity:
-        cells = np.ix_(members, members)
-        share = self._brain_share if is_brain else _variance_share(self.usual[cells], pairs)
-        observed, usual, variance = (float(each[cells][pairs].mean()) for each in self._matrices)
-        return MeanConnectivity(observed, usual, variance, min((1 - share) / (1 - self._brain_share), 1))
+    def _mean(self, members: Integers, pairs: Mask) -> MeanConnectivity:
+        observed, usual, variance = (each.take(members, 0).take(members, 1) for each in self._matrices)
+        averaging = min((1 - _variance_share(usual, pairs)) / (1 - self._brain_share), 1)
+        means = [float(each[pairs].mean()) for each in (observed, usual, variance)]
+        return MeanConnectivity(*means, averaging=averaging)
 
     @property
     def _matrices(self) -> tuple[Floats, Floats, Floats]:

@@ -31,6 +31,8 @@ ABSENCE = WINDOW_STATISTICS.index("absence")
 WINDOW_PENALTY = 1.0
 # Each window's edges are needed twice, and this much of them is kept in between.
 MOST_KEPT_BYTES = 50_000_000
+# Seeds are grown a few at a time, so that their rows of the edges stay in the processor's cache.
+CACHED_BYTES = 400_000
 # What a walk learns of the regions that it meets. Stored weights depend on the order, as on that above.
 MET_FEATURES = ("excess", "absence")
 
@@ -114,19 +116,22 @@ def grow_hyperedges(edges: Floats, steps: int) -> tuple[Integers, Floats]:
 
     Returns the partners (regions, steps), and after each one the sum over all pairs of members.
     """
-    seeds = np.arange(len(edges))
-    pull = edges.copy()
-    pull[seeds, seeds] = -np.inf
-    partners = []
-    gains = []
-    for step in range(steps):
-        best = pull.argmax(1)
-        partners.append(best)
-        gains.append(pull[seeds, best])
-        pull[seeds, best] = -np.inf
-        if step + 1 < steps:
-            pull += edges.take(best, 0)
-    return np.transpose(partners), np.cumsum(gains, axis=0).T
+    partners = np.empty((len(edges), steps), int)
+    gains = np.empty((len(edges), steps), edges.dtype)
+    size = max(1, CACHED_BYTES // edges[0].nbytes)
+    for first in range(0, len(edges), size):
+        seeds = slice(first, first + size)
+        pull = edges[seeds].copy()
+        rows = np.arange(len(pull))
+        pull[rows, first + rows] = -np.inf
+        for step in range(steps):
+            best = pull.argmax(1)
+            partners[seeds, step] = best
+            gains[seeds, step] = pull[rows, best]
+            pull[rows, best] = -np.inf
+            if step + 1 < steps:
+                pull += edges.take(best, 0)
+    return partners, gains.cumsum(1)
 
 
 def gather_evidence(recording: Recording, controls: ControlStatistics, windowing: Windowing) -> Evidence:

@@ -8,7 +8,7 @@ import numpy as np
 
 from bids_brainode.arrays import Floats, Mask
 from bids_brainode.hyperbrain.controls import ControlStatistics, Moments
-from bids_brainode.hyperbrain.matrices import among, centre_and_sd, fisher
+from bids_brainode.hyperbrain.matrices import among, centre_and_sd, fisher, ridge_inverse
 from bids_brainode.hyperbrain.residuals import (
     CONFORMITY,
     PREDICTABILITY,
@@ -17,7 +17,6 @@ from bids_brainode.hyperbrain.residuals import (
     STRENGTH,
     UNEXPLAINED,
     residual_weights,
-    ridge_inverse,
 )
 
 

@@ -1,10 +1,11 @@
 """Correlations of signals, and the scalings that the detector applies to them."""
 
+from collections.abc import Callable
 from functools import cache
 
 import numpy as np
 from scipy.linalg import cholesky
-from scipy.linalg.lapack import dtrtri
+from scipy.linalg.lapack import dpotri, dtrtri
 from threadpoolctl import ThreadpoolController
 
 from bids_brainode.arrays import Floats, Integers, Mask
@@ -91,10 +92,23 @@ def partial_correlations(unit: Floats, ridge: float) -> tuple[Floats, Floats]:
 
 def whiten(covariance: Floats, ridge: float, values: Floats | None = None) -> Floats:
     """Invert the Cholesky factor of `covariance` plus a ridge, and multiply any `values` by it."""
+    inverse = _from_factor(dtrtri, covariance, ridge)
+    return inverse if values is None else inverse @ values
+
+
+def ridge_inverse(correlations: Floats, ridge: float) -> Floats:
+    """Invert the correlations plus a ridge."""
+    lower = _from_factor(dpotri, correlations, ridge)
+    inverse = np.add(lower, lower.T, order="C")
+    np.fill_diagonal(inverse, lower.diagonal())
+    return inverse
+
+
+def _from_factor(routine: Callable[..., tuple[Floats, int]], covariance: Floats, ridge: float) -> Floats:
+    """Give the lower triangle that a LAPACK `routine` makes of the Cholesky factor of `covariance` plus a ridge."""
     factor = np.array(covariance.T, float, order="F")
     np.fill_diagonal(factor, factor.diagonal() + ridge)
     # SciPy has a BLAS of its own, whose threads would go on spinning against NumPy's.
     with _thread_pools().limit(limits=1, user_api="blas"):
         factor = cholesky(factor, lower=True, overwrite_a=True, check_finite=False)
-        inverse: Floats = dtrtri(factor, lower=True, overwrite_c=True)[0]
-    return inverse if values is None else inverse @ values
+        return routine(factor, lower=True, overwrite_c=True)[0]

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from bids_brainode.arrays import Floats
-from bids_brainode.hyperbrain.matrices import correlation_of, fisher, whiten
+from bids_brainode.hyperbrain.matrices import correlation_of, fisher, ridge_inverse
 from bids_brainode.hyperbrain.recording import standardise
 
 RIDGE = 0.2
@@ -80,12 +80,6 @@ def find_residuals(signals: Floats, usual: Floats, seconds_kept: float) -> Resid
     edges = found - expected * (np.vdot(found, expected) / (np.vdot(expected, expected) + 1e-12))
     innovations /= np.sqrt(posterior.diagonal())
     return Residuals(innovations.astype(np.float32), unexplained, features, edges.astype(np.float32), expected)
-
-
-def ridge_inverse(correlations: Floats, ridge: float) -> Floats:
-    """Invert the correlations plus a ridge."""
-    root = whiten(correlations, ridge)
-    return root.T @ root
 
 
 def _time_courses(signals: Floats, surprise: Floats, precision: Floats) -> tuple[Floats, Floats]:

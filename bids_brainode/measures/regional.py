@@ -6,6 +6,7 @@ from functools import lru_cache
 
 import numpy as np
 import pandas as pd
+import scipy
 
 from bids_brainode.arrays import Floats, Integers
 from bids_brainode.signal import spectra
@@ -64,7 +65,7 @@ def mirror_regions(regions: pd.DataFrame) -> Integers:
     opposite = sides[:, None] * sides == -1
     if np.isnan(centres).all():
         return _mirrors_by_name(list(regions["region"]), opposite)
-    distances = np.linalg.norm(centres[:, None] * [-1, 1, 1] - centres, axis=2)
+    distances = scipy.spatial.distance.cdist(centres * [-1, 1, 1], centres)
     distances[~opposite | np.isnan(distances)] = np.inf
     return np.where(distances.min(1) <= FARTHEST_MIRROR_MM, distances.argmin(1), -1)
 

@@ -14,10 +14,10 @@ NEGLIGIBLE_QC_FC = 0.05
 class MeanConnectome:
     """A running weighted mean in Fisher's z. Each edge is averaged over the connectomes that have it."""
 
-    def __init__(self, regions: int) -> None:
-        self._total = np.zeros((regions, regions))
-        self._weight = np.zeros((regions, regions))
-        self.count = np.zeros((regions, regions), int)
+    def __init__(self, *shape: int) -> None:
+        self._total = np.zeros(shape)
+        self._weight = np.zeros(shape)
+        self.count = np.zeros(shape, int)
 
     def add(self, connectome: Floats, weight: float = 1.0) -> None:
         present = ~np.isnan(connectome)
@@ -33,8 +33,8 @@ class MeanConnectome:
 class EdgeCorrelation:
     """Each edge's running correlation over people: with their mean FD for QC-FC, or with a second connectome."""
 
-    def __init__(self, regions: int) -> None:
-        self._sums = np.zeros((6, regions, regions))
+    def __init__(self, *shape: int) -> None:
+        self._sums = np.zeros((6, *shape))
 
     def add(self, connectome: Floats, measure: Floats | float) -> None:
         present = ~np.isnan(connectome + measure)

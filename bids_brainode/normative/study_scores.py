@@ -23,7 +23,6 @@ from bids_brainode.normative.contrasts import CONTRAST_COLUMNS, contrast_groups
 from bids_brainode.normative.covariates import (
     SITE,
     Person,
-    are_family,
     count_families,
     level_of,
     relatives_among,
@@ -162,7 +161,8 @@ def _fewest_families(controls: Sequence[Person], people: Sequence[Person], *, ar
     """Count the controls' families, less one if the model must be fitted again without one for somebody."""
     names = {control.name for control in controls}
     others = [person for person in people if are_borrowed or person.name not in names]
-    loses_one = any(are_family(person, control) for person in others for control in controls)
+    families = {control.family for control in controls} - {None}
+    loses_one = any(person.name in names or person.family in families for person in others)
     count = count_families(controls)
     return count - 1 if loses_one else count
 

@@ -18,13 +18,13 @@ from bids_brainode.inputs.bids.names import entities_of, source_stem
 from bids_brainode.inputs.bids.timing import Timing, read_timing
 from bids_brainode.inputs.series import in_bids_terms, read_lone_series
 from bids_brainode.measures.connectomes import ESTIMATORS, connectome
-from bids_brainode.measures.summaries import MeanConnectome
+from bids_brainode.measures.summaries import NEARLY_ONE, MeanConnectome
 from bids_brainode.outputs.files import FILES
 from bids_brainode.outputs.migrations import migrate_reconstructed, migrate_regions
+from bids_brainode.outputs.numbers import DIGITS
 from bids_brainode.outputs.records import Record
 from bids_brainode.outputs.sidecars import sidecar
 from bids_brainode.outputs.tables import (
-    DIGITS,
     Sidecar,
     check_rows,
     read_connectome,
@@ -40,7 +40,7 @@ from bids_brainode.timeseries import AmplitudeGains, Quality, TimeSeries, region
 LEVELS_PER_SD = 32
 
 
-def write_timeseries(path: Path, series: TimeSeries, described: Sidecar, digits: str = DIGITS) -> None:
+def write_timeseries(path: Path, series: TimeSeries, described: Sidecar, digits: int | None = DIGITS) -> None:
     """Write a series, with a sidecar that has all that `read_timeseries` needs."""
     state: dict[str, Any] = {"Quality": asdict(series.quality), "Notes": series.notes}
     if series.filled is not None:
@@ -105,7 +105,7 @@ def read_quality(path: Path | str, described: Sidecar | None = None) -> tuple[Qu
 def write_raw(stem: Path, series: TimeSeries, sources: Sequence[object]) -> tuple[str, str]:
     """Write region means and their regions. Means are large beside their signal, so no digit is dropped."""
     path, regions = (Path(f"{stem}_{FILES[kind].ending}") for kind in ("raw", "raw_regions"))
-    write_timeseries(path, series, sidecar("raw", sources), "%r")
+    write_timeseries(path, series, sidecar("raw", sources), digits=None)
     write_regions(regions, series, sources)
     return str(path), str(regions)
 
@@ -174,14 +174,19 @@ def connectome_source(record: Record, kind: str) -> Path:
 
 def pooled_connectome(output: Path, records: Sequence[Record], kind: str = "pearson") -> Floats:
     """Average one person's connectomes in Fisher's z, weighted by the time kept."""
-    mean = MeanConnectome(records[0].quality.regions)
+    if len(records) == 1:
+        return _connectome_of(output, records[0], kind).clip(-NEARLY_ONE, NEARLY_ONE)
+    size = records[0].quality.regions
+    mean = MeanConnectome(size, size)
     for record in records:
-        if (source := connectome_source(record, kind)) == record.file(kind):
-            matrix = read_connectome(output / source)
-        else:
-            matrix = connectome(read_run(output, record, ESTIMATORS[kind].stage), kind)
-        mean.add(np.asarray(matrix), record.quality.seconds_kept)
+        mean.add(_connectome_of(output, record, kind), record.quality.seconds_kept)
     return mean.result()
+
+
+def _connectome_of(output: Path, record: Record, kind: str) -> Floats:
+    if (source := connectome_source(record, kind)) == record.file(kind):
+        return read_connectome(output / source)
+    return connectome(read_run(output, record, ESTIMATORS[kind].stage), kind).to_numpy()
 
 
 def pooled_mean_fd(records: Sequence[Record]) -> float | None:

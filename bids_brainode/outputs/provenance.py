@@ -19,7 +19,7 @@ from bids_brainode.outputs.tables import write_json
 from bids_brainode.settings import Settings
 
 LIBRARIES = (
-    *("numpy", "scipy", "pandas", "nibabel", "nilearn", "pybids", "nipype", "isal", "matplotlib"),
+    *("numpy", "scipy", "pandas", "nibabel", "nilearn", "pybids", "nipype", "isal", "orjson", "matplotlib"),
     *(
         "torch",
         "torchdiffeq",

@@ -13,17 +13,19 @@ import numpy as np
 import pandas as pd
 from isal import igzip
 
-from bids_brainode.arrays import Floats
-from bids_brainode.atomic import write_text
+from bids_brainode.arrays import Floats, from_upper_half
+from bids_brainode.atomic import write_bytes, write_text
 from bids_brainode.errors import InputError
 from bids_brainode.files import reading
 from bids_brainode.outputs.files import TEXT_COLUMNS
 from bids_brainode.outputs.migrations import FORMAT_VERSION, has_escaped_text
+from bids_brainode.outputs.numbers import DIGITS, MISSING, as_lines, from_lines
 
-DIGITS = "%.8g"
+EXPORTED_DIGITS = 5
 
 # A spreadsheet would run such text as a formula, so it is written after an apostrophe. A plain number is no formula.
 FORMULA = r"(?=[=+\-@])(?![+-]?[\d.]*$)"
+NEEDS_CARE = re.compile(r'^[=+\-@]|[\t\r\n"]')
 REMEDY = "Run the level that wrote it again, which makes it anew."
 
 Sidecar = Mapping[str, Any]
@@ -38,40 +40,49 @@ def as_json(content: Sidecar) -> str:
 
 
 def write_table(path: Path, table: pd.DataFrame, sidecar: Sidecar) -> None:
-    cells = table.rename(columns=_as_text)
-    for name in cells.select_dtypes(exclude=["number", "bool"]):
-        column = cells[name].astype(object)
-        cells[name] = column.map({value: _as_text(value) for value in column.unique()})
-    text = cells.to_csv(None, sep="\t", index=False, na_rep="n/a", float_format=DIGITS, lineterminator="\n")
-    _write(path, text, sidecar)
+    rows = zip(*(_cells(column) for _, column in table.items()), strict=True)
+    _write(path, _under_header(list(table), map(b"\t".join, rows)), sidecar)
 
 
-def write_series(path: Path, signals: Floats, regions: Sequence[str], sidecar: Sidecar, digits: str = DIGITS) -> None:
-    _write(path, _lines(regions, _rows(signals, digits)), sidecar)
+def _cells(column: pd.Series) -> list[bytes]:
+    if column.dtype.kind == "f" and len(column):
+        (line,) = as_lines(column.to_numpy(float, na_value=np.nan)[None])
+        return line.split(b"\t")
+    codes, values = pd.factorize(column)
+    # A missing value's code is -1, which takes the last text.
+    texts = np.array([*(_quoted(value).encode() for value in values), MISSING.encode()], object)
+    return list(texts[codes])
+
+
+def write_series(
+    path: Path, signals: Floats, regions: Sequence[str], sidecar: Sidecar, digits: int | None = DIGITS
+) -> None:
+    _write(path, _under_header(regions, as_lines(signals, digits)), sidecar)
 
 
 def write_connectome(path: Path, connectome: Floats, regions: Sequence[str], sidecar: Sidecar) -> None:
-    rows = [f"{_quoted(region)}\t{row}" for region, row in zip(regions, _rows(connectome), strict=True)]
-    _write(path, _lines(["Node", *regions], rows), sidecar)
+    lines = zip(regions, as_lines(connectome), strict=True)
+    rows = [f"{_quoted(region)}\t".encode() + line for region, line in lines]
+    _write(path, _under_header(["Node", *regions], rows), sidecar)
 
 
 def copy_table(source: Path, path: Path, sidecar: Sidecar) -> None:
-    _write(path, _content(source).decode(), sidecar)
+    _write(path, _content(source), sidecar)
 
 
 def write_edges(
     path: Path, people: pd.DataFrame, edges: Sequence[str], rows: Iterable[Floats], sidecar: Sidecar
 ) -> None:
     """Write each person's columns and then their edges, gzipped, a row at a time. R and pandas both know NA."""
-    template = "\t".join(["%.5g"] * len(edges))
     path.parent.mkdir(parents=True, exist_ok=True)
-    with igzip.IGzipFile(path, "wb", mtime=0) as stream:
-        stream.write(_lines([*people, *edges], []).encode())
+    with igzip.IGzipFile(path, "wb", compresslevel=1, mtime=0) as stream:
+        stream.write(_under_header([*people, *edges], []))
         for person, row in zip(people.itertuples(index=False), rows, strict=True):
             cells = [
                 "NA" if pd.isna(cell) else _quoted(cell) if isinstance(cell, str) else f"{cell:.15g}" for cell in person
             ]
-            stream.write("\t".join([*cells, (template % tuple(row.tolist())).replace("nan", "NA") + "\n"]).encode())
+            (numbers,) = as_lines(row[None], EXPORTED_DIGITS, "NA")
+            stream.write("\t".join([*cells, ""]).encode() + numbers + b"\n")
     write_json(path.with_suffix("").with_suffix(".json"), {**sidecar, "FormatVersion": FORMAT_VERSION})
 
 
@@ -79,7 +90,15 @@ def read_table(path: Path) -> pd.DataFrame:
     content = _content(path)
     marked = (b'"' in content or b"'" in content) and has_escaped_text(path)
     quoting = csv.QUOTE_MINIMAL if marked else csv.QUOTE_NONE
-    table = _parse(path, content, dtype=dict.fromkeys(TEXT_COLUMNS, str), quoting=quoting)
+    with reading(path):
+        table = pd.read_csv(
+            io.BytesIO(content),
+            sep="\t",
+            quoting=quoting,
+            dtype=dict.fromkeys(TEXT_COLUMNS, str),
+            keep_default_na=False,
+            na_values=[MISSING],
+        )
     return table.replace(f"^'{FORMULA}", "", regex=True) if marked else table
 
 
@@ -93,7 +112,7 @@ def read_signals(path: Path) -> Floats:
 @lru_cache(maxsize=3)
 def _numbers(content: bytes) -> Floats:
     """Parse a series. Several steps in a row read the same one."""
-    return np.loadtxt(io.BytesIO(content.partition(b"\n")[2].replace(b"n/a", b"nan")), delimiter="\t", ndmin=2)
+    return from_lines(content.partition(b"\n")[2])
 
 
 def read_names(path: Path) -> list[str]:
@@ -103,9 +122,20 @@ def read_names(path: Path) -> list[str]:
 
 
 def read_connectome(path: Path) -> Floats:
-    matrix = _parse(path, _content(path), header=None, skiprows=1, index_col=0).to_numpy(float, copy=True)
-    check_rows(path, len(matrix), matrix.shape[1])
-    return matrix
+    """Read a (regions, regions) connectome. It is symmetric, so only its upper half is parsed."""
+    header, _, body = _content(path).replace(b"\r", b"").partition(b"\n")
+    regions = header.count(b"\t")
+    text = np.frombuffer(body, np.uint8)
+    line_ends = np.flatnonzero(text == ord("\n"))
+    check_rows(path, len(line_ends), regions)
+    tabs = np.flatnonzero(text == ord("\t"))
+    if not np.array_equal(tabs.searchsorted(line_ends), regions * np.arange(1, regions + 1)):
+        raise InputError(f"{path} does not have {regions} values in each row. {REMEDY}")
+    before_diagonal = tabs[:: regions + 1]
+    halves = (body[start + 1 : end] for start, end in zip(before_diagonal.tolist(), line_ends.tolist(), strict=True))
+    with reading(path):
+        (values,) = from_lines(b"\t".join(halves))
+    return from_upper_half(values)
 
 
 def check_rows(path: Path, found: int, expected: int | None) -> None:
@@ -121,31 +151,20 @@ def _content(path: Path) -> bytes:
     return content
 
 
-def _parse(path: Path, content: bytes, **options: Any) -> pd.DataFrame:
-    with reading(path):
-        options = {"quoting": csv.QUOTE_NONE, "keep_default_na": False, "na_values": ["n/a"], **options}
-        return pd.read_csv(io.BytesIO(content), sep="\t", **options)
-
-
-def _as_text(value: Any) -> Any:
-    return re.sub(f"^{FORMULA}", "'", re.sub(r"[\t\r\n]+", " ", value)) if isinstance(value, str) else value
-
-
-def _quoted(name: str) -> str:
-    text: str = _as_text(name)
+def _quoted(value: object) -> str:
+    """Write a value as one cell, which a spreadsheet will not run."""
+    if not isinstance(value, str):
+        return str(value)
+    if not NEEDS_CARE.search(value):
+        return value
+    text = re.sub(f"^{FORMULA}", "'", re.sub(r"[\t\r\n]+", " ", value))
     return '"{}"'.format(text.replace('"', '""')) if '"' in text else text
 
 
-def _rows(values: Floats, digits: str = DIGITS) -> list[str]:
-    # Five times as fast as pandas, which matters for a connectome of a million cells.
-    template = "\t".join([digits] * values.shape[1])
-    return [(template % tuple(row)).replace("nan", "n/a") for row in values.tolist()]
+def _under_header(header: Sequence[str], rows: Iterable[bytes]) -> bytes:
+    return b"\n".join(["\t".join(map(_quoted, header)).encode(), *rows, b""])
 
 
-def _lines(header: Sequence[str], rows: Sequence[str]) -> str:
-    return "\n".join(["\t".join(map(_quoted, header)), *rows, ""])
-
-
-def _write(path: Path, text: str, sidecar: Sidecar) -> None:
-    write_text(path, text)
+def _write(path: Path, content: bytes, sidecar: Sidecar) -> None:
+    write_bytes(path, content)
     write_json(path.with_suffix(".json"), {**sidecar, "FormatVersion": FORMAT_VERSION})

@@ -6,6 +6,7 @@ scales and the round numbers, and draws the group's figures. Lengths are in poin
 
 import base64
 import io
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
@@ -95,7 +96,7 @@ class Scale:
 
     def of(self, values: ArrayLike) -> list[str]:
         palette = self.palette
-        return [f"#{palette[step].hex()}" for step in self.steps(values)]
+        return [f"#{palette[step].hex()}" for step in self.steps(values).tolist()]
 
 
 @cache
@@ -143,8 +144,8 @@ class Plot:
     def line(self, x: ArrayLike, y: ArrayLike, colour: str, width: float = 1.2, name: str = "", dash: int = 0) -> None:
         places = self.at(x, y)
         drawn = np.isfinite(places.sum(1))
-        moves = np.where(np.append(False, drawn[:-1]), "L", "M")[drawn]
-        steps = "".join(f"{move}{x:.1f} {y:.1f}" for move, (x, y) in zip(moves, places[drawn].tolist(), strict=True))
+        moves = np.where(np.append(False, drawn[:-1]), "L%.1f %.1f", "M%.1f %.1f")[drawn]
+        steps = "".join(moves.tolist()) % tuple(places[drawn].ravel().tolist())
         look = {"stroke": colour, "stroke_width": width, "stroke_dasharray": dash or None}
         self._path(steps, name, "M0 0h16", fill="none", stroke_linejoin="round", **look)
 
@@ -171,9 +172,10 @@ class Plot:
         """Dots of a colour each, or rings."""
         places = self.at(x, y).tolist()
         group = _add(self._marks, "g", stroke=rim, stroke_width=width)
+        radius = f"{diameter / 2:.2f}"
         for (across, down), fill in zip(places, fills or ["none"] * len(places), strict=True):
-            if np.isfinite(across + down):
-                _add(group, "circle", cx=across, cy=down, r=diameter / 2, fill=fill)
+            if math.isfinite(across + down):
+                ElementTree.SubElement(group, "circle", cx=f"{across:.2f}", cy=f"{down:.2f}", r=radius, fill=fill)
 
     def text(self, x: float, y: float, text: str, size: float = FONT_SIZE) -> None:
         ((across, down),) = self.at(x, y).tolist()

@@ -13,6 +13,7 @@ from bids_brainode.stats.hypotheses import Hypothesis
 from bids_brainode.stats.tangent import tangent, tangent_reference
 
 BLOCK = 2_048
+PEOPLE = 10
 SAMPLE = 2_000
 # Keeps Fisher's z finite for identical series.
 NEARLY_ONE = 1 - 1e-7
@@ -62,6 +63,11 @@ class Features:
         for start in range(0, len(self), BLOCK):
             block = slice(start, min(start + BLOCK, len(self)))
             yield block, self.take(block)
+
+    def by_people(self) -> Iterator["Features"]:
+        """Yield the features of a few of the data's rows at a time."""
+        for start in range(0, len(self.data), PEOPLE):
+            yield Features(self.data[start : start + PEOPLE], self.fisher_z, hypothesis=self.hypothesis)
 
     def sample(self) -> Floats:
         """Read up to `SAMPLE` evenly spaced features."""

@@ -48,26 +48,39 @@ class Null:
         self.dof = dof
         self.threshold = threshold
         self.largest = np.zeros(shuffles)
-        self.evidence = np.zeros((features.data.shape[1] if by_region else 0, shuffles))
-        # By a batch's first shuffle: rows of (edge, shuffle within the batch, whether t is positive).
+        self.by_region = by_region
+        # These are by a batch's first shuffle. `beyond` has rows of (edge, shuffle within the batch, whether t > 0).
         # Thousands of little arrays, left between the large temporary ones, would fragment the heap by gigabytes.
         self.beyond: dict[int, bytearray] = {}
+        self._logs: dict[int, torch.Tensor] = {}
 
     def add(self, block: slice, shuffles: slice, t: torch.Tensor) -> None:
         """Keep what is needed of the (features, shuffles) `t` of one block of features and one batch of shuffles."""
-        size = t.abs()
-        self.largest[shuffles] = np.maximum(self.largest[shuffles], size.amax(0).cpu().numpy())
+        # NumPy makes these passes in under half the time that PyTorch takes.
+        values = t.cpu().numpy()
+        squares = np.square(values)
+        largest = self.largest[shuffles]
+        if self.threshold is None or largest.min() < self.threshold:
+            np.maximum(largest, np.sqrt(squares.max(0)), out=largest)
         if self.threshold is not None:
-            edge, shuffle = torch.nonzero(size > self.threshold).T
-            found = torch.stack([edge + block.start, shuffle, t[edge, shuffle] > 0], dim=1)
-            self.beyond.setdefault(shuffles.start, bytearray()).extend(found.int().cpu().numpy().tobytes())
-        if len(self.evidence):
+            edge, shuffle = np.divmod(np.flatnonzero(squares > self.threshold**2), values.shape[1])
+            strong = values[edge, shuffle]
+            # Once each shuffle has had a t beyond the threshold, only such a t can be a new largest.
+            np.maximum.at(largest, shuffle, np.abs(strong, dtype=float))
+            found = np.stack([edge + block.start, shuffle, strong > 0], axis=1, dtype=np.int32)
+            self.beyond.setdefault(shuffles.start, bytearray()).extend(found.tobytes())
+        if self.by_region:
             # Close to the squared z with the same p, so that one wild t cannot make a region.
-            squares = size.square_().div_(self.dof).log1p_()
-            sums = squares.new_zeros((len(self.evidence), t.shape[1]))
+            squares *= 1 / float(self.dof)
+            logs = torch.from_numpy(np.log1p(squares, out=squares))
+            if shuffles.start not in self._logs:
+                self._logs[shuffles.start] = logs.new_zeros((self.features.data.shape[1], logs.shape[1]))
             for regions in self.features.ends:
-                sums.index_add_(0, torch.from_numpy(regions[block]).to(t.device), squares)
-            self.evidence[:, shuffles] += self.dof * sums.cpu().numpy()
+                self._logs[shuffles.start].index_add_(0, torch.from_numpy(regions[block]), logs)
+
+    def evidence(self) -> Floats:
+        """Give the sum over each region's edges, as (regions, shuffles)."""
+        return self.dof * np.hstack([self._logs[start].numpy() for start in sorted(self._logs)], dtype=float)
 
     def components(self, start: int) -> tuple[Integers, Integers, Integers]:
         """Find the edges beyond the threshold in one batch, each with its shuffle and its component."""
@@ -153,8 +166,8 @@ def _fdr(p: pd.Series) -> pd.Series:
 
 def _regions(means: pd.DataFrame, shuffles: Shuffles, tested: Floats, real: Null, null: Null) -> pd.DataFrame:
     """Test each region for any change in its edges, even if gains and losses cancel in the effect on their mean."""
-    observed = real.evidence[:, 0] / np.where(tested > 0, tested, np.nan)
-    chance = null.evidence / np.where(tested > 0, tested, np.inf)[:, None]
+    observed = real.evidence()[:, 0] / np.where(tested > 0, tested, np.nan)
+    chance = null.evidence() / np.where(tested > 0, tested, np.inf)[:, None]
     p = pd.Series([float(shuffles.p(value, region_null)) for value, region_null in zip(observed, chance, strict=True)])
     corrected = {"p_fdr": _fdr(p), "p_fwe": shuffles.p(observed, chance.max(0))}
     return means.drop(columns="p").assign(statistic=observed, p=p, **corrected)
@@ -165,7 +178,7 @@ def _components(shuffles: Shuffles, edges: pd.DataFrame, real: Null, null: Null)
     largest = np.zeros(len(shuffles))
     for start in null.beyond:
         _, shuffle, component = null.components(start)
-        np.maximum.at(largest, shuffle, np.bincount(component)[component])
+        np.maximum.at(largest, shuffle, np.bincount(component).astype(float)[component])
     edge, _, component = real.components(0)
     sizes = pd.Series(component).value_counts()
     number = pd.Series(sizes.index.get_indexer(component) + 1, edge, "Int64", "component")

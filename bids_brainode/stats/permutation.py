@@ -35,7 +35,7 @@ BATCH = 250
 GPU_BATCH = 5_000
 # A shuffle that repeats the real design must tie with it, though it is computed in single precision.
 TIE = 1 - 1e-4
-# An `across` of this length moves a t of 5 by about a thousandth of itself.
+# A part across the regressor of this length moves a t of 5 by about a thousandth of itself.
 NEGLIGIBLE = 2e-4
 # A larger family has so many pairs of members that a product of its own is cheaper.
 LARGEST_BY_PAIRS = 16
@@ -48,8 +48,9 @@ class ShuffleBatch:
     """Some shuffles, in the form that lets matrix products refit them.
 
     With the `regressor` x at unit length and its HC2 `weights` w, both (people, shuffles), the slope of residuals r is
-    b = x.r, and its variance is w.(r - bx)^2. Writing wx as `along` * x + `across` makes that
-    w.r^2 - `along` * b^2 - 2b * `across`.r. For two groups `across` is next to nothing, and is then None.
+    b = x.r, and its variance is w.(r - bx)^2. Writing wx as `along` * x + a, with a across x, makes that
+    w.r^2 - b * `correction`.r, where `correction` is `along` * x + 2a. For two large groups a is next to nothing, and
+    `correction` is then None, which saves a product.
 
     With relatives, r^2 and w have a row for each pair of them too. A large family instead has its members and their
     weights in `large`.
@@ -59,28 +60,26 @@ class ShuffleBatch:
     regressor: torch.Tensor
     weights: torch.Tensor
     along: torch.Tensor
-    across: torch.Tensor | None
+    correction: torch.Tensor | None
     large: list[tuple[torch.Tensor, torch.Tensor]]
 
     def t(self, residuals: torch.Tensor, squares: torch.Tensor) -> torch.Tensor:
         """Compute (features, shuffles) t-values from the residuals, and their `squares` for each pair of relatives."""
         slope = residuals @ self.regressor
-        variance = (squares @ self.weights).addcmul_(slope * slope, self.along, value=-1)
+        correction = slope * self.along if self.correction is None else residuals @ self.correction
+        variance = (squares @ self.weights).addcmul_(slope, correction, value=-1)
         for members, weights in self.large:
             variance += (residuals[:, members] @ weights).square_()
-        if self.across is not None:
-            variance.addcmul_(slope, residuals @ self.across, value=-2)
-        return slope.div_(variance.clamp_(min=1e-12).sqrt_())
+        return slope.mul_(variance.clamp_(min=1e-12).rsqrt_())
 
     def pooled_f(self, gram: torch.Tensor, products: torch.Tensor) -> Floats:
         """Compute each shuffle's summed squared effects over its summed variances, from the residuals' `gram`."""
         projected = gram @ self.regressor
         effects = (projected * self.regressor).sum(0)
-        variance = products @ self.weights - self.along * effects
+        correction = self.along * effects if self.correction is None else (projected * self.correction).sum(0)
+        variance = products @ self.weights - correction
         for members, weights in self.large:
             variance += (gram[members[:, None], members] @ weights * weights).sum(0)
-        if self.across is not None:
-            variance -= 2 * (projected * self.across).sum(0)
         return (effects / variance.clamp_(min=1e-12)).cpu().numpy()
 
 
@@ -136,7 +135,7 @@ class Refit:
             regressor=self.tensor(tested),
             weights=self.tensor(weights[first] * weights[second] * pair_counts),
             along=self.tensor(along),
-            across=None if negligible else self.tensor(across),
+            correction=None if negligible else self.tensor(along * tested + 2 * across),
             large=[(torch.tensor(family, device=self.device), self.tensor(weights[family])) for family in large],
         )
 
