@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import Any
 
-__version__ = "0.4.0"
+__version__ = "0.4.1"
 # Each public name, and the module that holds it.
 _HOMES = {
     "NormativeModel": "normative.model",

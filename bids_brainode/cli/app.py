@@ -11,6 +11,7 @@ from typing import Any
 
 from bids_brainode.cli.arguments import Parser, absolute, add_computing, granted_cores, limit_threads, number, run
 from bids_brainode.engine import pool
+from bids_brainode.engine.memory import reuse_memory
 from bids_brainode.settings import (
     DEFAULT_ATLAS,
     HEAD_RADII,
@@ -274,7 +275,7 @@ def main(arguments: list[str] | None = None) -> int:
 
 def _run_level(settings: Settings, command: list[str]) -> int:
     """Run the participant or the group level. Its imports wait until here, so that --help is quick."""
-    pool.collect_seldom()
+    reuse_memory()
     if settings.level == "group" and settings.nprocs > 1:
         # The workers' imports take a second core while this process makes its own. Without a server, each has to.
         with suppress(OSError):

@@ -1,6 +1,5 @@
 """Worker processes under supervision: one that is killed costs its task alone."""
 
-import gc
 import multiprocessing
 import os
 import signal
@@ -15,10 +14,10 @@ from multiprocessing.connection import Connection, wait
 from multiprocessing.process import BaseProcess
 from typing import Any, Self, TypeVar
 
+from bids_brainode.engine.memory import reuse_memory
+
 Task = TypeVar("Task")
 Result = TypeVar("Result")
-# By default glibc returns each large array's pages to the system, and fetching them again takes a tenth of the time.
-KEEP_PAGES = {"MALLOC_MMAP_THRESHOLD_": str(2**25), "MALLOC_TRIM_THRESHOLD_": str(2**27)}
 # What the group level's workers need. None of it may load matplotlib, which would write to HOME.
 GROUP_MODULES = ("bids_brainode.group.job",)
 
@@ -35,14 +34,8 @@ class Lost:
         return f"its worker died with exit code {self.exit_code}."
 
 
-def collect_seldom() -> None:
-    """Collect garbage less often. Imports and figures make so many objects that it takes a tenth of their time."""
-    gc.set_threshold(100_000)
-
-
 def start_fork_server(*modules: str) -> None:
     """Start the server that imports `modules` once for all forked workers, and do not wait for it."""
-    os.environ.update(KEEP_PAGES | dict(os.environ))
     multiprocessing.set_forkserver_preload([__name__, *modules])
     forkserver.ensure_running()
 
@@ -54,7 +47,6 @@ class Worker:
     """
 
     def __init__(self, *modules: str, forked: bool = False) -> None:
-        os.environ.update(KEEP_PAGES | dict(os.environ))
         # A fork of this process itself could use neither CUDA nor its BLAS threads safely.
         context: Any = multiprocessing.get_context("forkserver" if forked else "spawn")
         if forked:
@@ -147,7 +139,7 @@ class Pool:
 def _serve(connection: Connection, modules: Sequence[str], environment: dict[str, str]) -> None:
     # A fork server may have been started for an earlier job of this process.
     os.environ.update(environment)
-    collect_seldom()
+    reuse_memory()
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     threading.Thread(target=_die_with_parent, daemon=True).start()
     for module in modules:

@@ -87,7 +87,7 @@ def _run_plan(
     if not files.path("atlas").exists():
         files.write("atlas", regions)
     if not plan.occasions:
-        summary = summary.adding(notes=export_edges(plan, features, kind, files))
+        summary = summary.adding(notes=export_edges(plan, features, kind, files, parallel_map))
     if settings.measures:
         # The measures are of the kept volumes alone.
         scrubbed = _read_connectomes(settings.output_dir, plan, regions, "scrubbed", parallel_map)

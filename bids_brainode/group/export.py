@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bids_brainode.arrays import Floats
+from bids_brainode.arrays import Floats, ParallelMap
 from bids_brainode.group.planning import MEAN_CONNECTIVITY, MEASURES_BIASED_AS, Plan
 from bids_brainode.group.staging import StagedFiles
 from bids_brainode.group.study import acquisition_label
@@ -22,7 +22,7 @@ from bids_brainode.stats.families import FAMILY
 from bids_brainode.stats.harmonisation import combat
 
 
-def export_edges(plan: Plan, features: Features, kind: str, files: StagedFiles) -> list[str]:
+def export_edges(plan: Plan, features: Features, kind: str, files: StagedFiles, parallel_map: ParallelMap) -> list[str]:
     """Write the raw edges, and the harmonised ones if people were scanned differently. Returns notes."""
     table = _people(plan)
     first, second = (files.regions["region"].to_numpy()[ends] for ends in features.ends)
@@ -38,8 +38,8 @@ def export_edges(plan: Plan, features: Features, kind: str, files: StagedFiles) 
             "effect that goes with that amount. Keep those columns in your model."
         )
     people = _as_exported(table.join(amounts))
-    rows = (row for part in features.by_people() for row in part.take(slice(None)))
-    write_edges(files.path("raw_edges"), people, edges, rows, sidecar("raw_edges", files.sources, **about))
+    described = sidecar("raw_edges", files.sources, **about)
+    write_edges(files.path("raw_edges"), people, edges, features.whole(), described, parallel_map)
 
     batches = table[plan.blocks].agg(acquisition_label, axis=1) if plan.blocks else pd.Series("", table.index)
     if batches.nunique() < 2:
@@ -53,7 +53,7 @@ def export_edges(plan: Plan, features: Features, kind: str, files: StagedFiles) 
     except UnanswerableError as error:
         return [*notes, f"No harmonised edges are written. {error}"]
     described = sidecar("combat_edges", files.sources, **about, Batch=plan.blocks, Preserved=kept)
-    write_edges(files.path("combat_edges"), people[shared], edges, harmonised, described)
+    write_edges(files.path("combat_edges"), people[shared], edges, harmonised, described, parallel_map)
     if not shared.all():
         notes.append(f"The harmonised edges lack {listed(table[PERSON][~shared])}, as nobody else was scanned alike.")
     return notes

@@ -119,8 +119,7 @@ class EdgeComparison:
     def _mean(self, members: Integers, pairs: Mask) -> MeanConnectivity:
         observed, usual, variance = (each.take(members, 0).take(members, 1) for each in self._matrices)
         averaging = min((1 - _variance_share(usual, pairs)) / (1 - self._brain_share), 1)
-        means = [float(each[pairs].mean()) for each in (observed, usual, variance)]
-        return MeanConnectivity(*means, averaging=averaging)
+        return MeanConnectivity(observed[pairs].mean(), usual[pairs].mean(), variance[pairs].mean(), averaging)
 
     @property
     def _matrices(self) -> tuple[Floats, Floats, Floats]:

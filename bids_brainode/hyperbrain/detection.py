@@ -31,6 +31,7 @@ from bids_brainode.hyperbrain.scales import (
     wide_hyperedges,
 )
 from bids_brainode.hyperbrain.walks import WalkSampler, anonymous_walks
+from bids_brainode.learning.devices import without_onednn
 from bids_brainode.timeseries import TimeSeries
 
 BATCH = 256
@@ -172,6 +173,7 @@ def _score_hypergraphs(
 
 
 @torch.inference_mode()
+@without_onednn()
 def score_hyperedges(graph: Hypergraph, scored: Hyperedges, model: HyperBrain, rng: np.random.Generator) -> Floats:
     """Score groups of regions, (scored,), by walks over `graph`."""
     sampler = WalkSampler(graph, model.config.time_bias)

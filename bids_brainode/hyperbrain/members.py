@@ -68,11 +68,14 @@ def member_features(
     and `seconds` is how much of the window was measured.
     """
     fellows = Fellows(members)
-    correlations = unit.T @ unit
     coupling = _standardise(fellows.of(partial), partial)
     near = np.nan_to_num(fellows.of(close))
-    plain = fellows.of(correlations)
+    # Few of the correlations are needed, and their mean square follows from the products of samples.
+    signals = np.ascontiguousarray(unit.T)
+    plain = np.einsum("pt,pt->p", signals[fellows.member], signals[fellows.fellow])
     strength = unit.mean(axis=1) @ unit
+    products = unit @ signals if len(unit) < len(signals) else signals @ unit
+    mean_square = np.vdot(products, products) / len(signals) ** 2
     features = np.empty((*members.shape, len(MEMBER_FEATURES)), np.float32)
     columns = [
         fellows.mean(coupling) - 3,
@@ -80,7 +83,7 @@ def member_features(
         2 * fellows.mean(near),
         np.isnan(close.diagonal())[members],
         (members != NOBODY).sum(axis=1, keepdims=True) - 4,
-        fellows.mean(_standardise(plain, correlations)) - 1,
+        fellows.mean(_z_scores(plain, strength.mean(), mean_square)) - 1,
         3 * fellows.mean(plain) - 1.5,
         _standardise(precision[members], precision),
         _standardise(strength[members], strength),
@@ -97,5 +100,9 @@ def data_sizes(seconds: float, regions: int) -> Floats:
 
 
 def _standardise(values: Floats, among: Floats) -> Floats:
-    mean = among.mean()
-    return (values - mean) / (np.sqrt(max(np.vdot(among, among) / among.size - mean**2, 0)) + 1e-12)
+    return _z_scores(values, among.mean(), np.vdot(among, among) / among.size)
+
+
+def _z_scores(values: Floats, mean: float, mean_square: float) -> Floats:
+    scores: Floats = (values - mean) / (np.sqrt(max(mean_square - mean**2, 0)) + 1e-12)
+    return scores

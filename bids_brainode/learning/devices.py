@@ -169,6 +169,18 @@ def noting_devices(step: str, devices: dict[str, list[str]], otherwise: Iterable
 
 
 @contextmanager
+def without_onednn() -> Iterator[None]:
+    """Suspend PyTorch's oneDNN. It compiles a kernel for each new shape, which costs more than it saves a small one."""
+    backend: Any = torch.backends.mkldnn
+    was_enabled = backend.enabled
+    backend.enabled = False
+    try:
+        yield
+    finally:
+        backend.enabled = was_enabled
+
+
+@contextmanager
 def full_precision() -> Iterator[None]:
     """Suspend a caller's TF32 and autocast: BrainODE's solves are too ill-conditioned for them."""
     # Since PyTorch 2.9 each backend has a setting of its own, and the common one cannot be read once they differ.

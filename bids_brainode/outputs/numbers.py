@@ -24,8 +24,8 @@ def as_lines(values: Floats, digits: int | None = DIGITS, missing: str = MISSING
     has_infinity = np.isinf(values).any()
     if has_infinity:
         values = values.clip(-LARGEST, LARGEST)
-    with_missing = np.isnan(values).any(1)
-    with_whole = (values == values.round()).any(1)
+    with_missing = np.any(np.isnan(values), axis=1)
+    with_whole = np.any(values == values.round(), axis=1)
     for row, has_missing, has_whole in zip(values, with_missing, with_whole, strict=True):
         line = orjson.dumps(row, option=orjson.OPT_SERIALIZE_NUMPY)[1:-1].replace(b",", b"\t")
         if has_missing:

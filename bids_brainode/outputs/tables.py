@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 from isal import igzip
 
-from bids_brainode.arrays import Floats, from_upper_half
+from bids_brainode.arrays import Floats, ParallelMap, from_upper_half
 from bids_brainode.atomic import write_bytes, write_text
 from bids_brainode.errors import InputError
 from bids_brainode.files import reading
@@ -22,6 +22,8 @@ from bids_brainode.outputs.migrations import FORMAT_VERSION, has_escaped_text
 from bids_brainode.outputs.numbers import DIGITS, MISSING, as_lines, from_lines
 
 EXPORTED_DIGITS = 5
+# Until it is joined to its row, a cell takes five times the memory.
+ROWS_AT_ONCE = 10_000
 
 # A spreadsheet would run such text as a formula, so it is written after an apostrophe. A plain number is no formula.
 FORMULA = r"(?=[=+\-@])(?![+-]?[\d.]*$)"
@@ -40,18 +42,24 @@ def as_json(content: Sidecar) -> str:
 
 
 def write_table(path: Path, table: pd.DataFrame, sidecar: Sidecar) -> None:
-    rows = zip(*(_cells(column) for _, column in table.items()), strict=True)
-    _write(path, _under_header(list(table), map(b"\t".join, rows)), sidecar)
+    parts = (table[start : start + ROWS_AT_ONCE] for start in range(0, len(table), ROWS_AT_ONCE))
+    _write(path, _under_header(list(table), map(_rows, parts)), sidecar)
+
+
+def _rows(table: pd.DataFrame) -> bytes:
+    columns = [_cells(column) for _, column in table.items()]
+    return b"\n".join(map(b"\t".join, zip(*columns, strict=True)))
 
 
 def _cells(column: pd.Series) -> list[bytes]:
-    if column.dtype.kind == "f" and len(column):
+    if column.dtype.kind == "f":
         (line,) = as_lines(column.to_numpy(float, na_value=np.nan)[None])
         return line.split(b"\t")
     codes, values = pd.factorize(column)
     # A missing value's code is -1, which takes the last text.
-    texts = np.array([*(_quoted(value).encode() for value in values), MISSING.encode()], object)
-    return list(texts[codes])
+    texts = np.array([*(_quoted(value).encode() for value in values.tolist()), MISSING.encode()], object)
+    cells: list[bytes] = texts[codes].tolist()
+    return cells
 
 
 def write_series(
@@ -71,19 +79,28 @@ def copy_table(source: Path, path: Path, sidecar: Sidecar) -> None:
 
 
 def write_edges(
-    path: Path, people: pd.DataFrame, edges: Sequence[str], rows: Iterable[Floats], sidecar: Sidecar
+    path: Path,
+    people: pd.DataFrame,
+    edges: Sequence[str],
+    values: Floats,
+    sidecar: Sidecar,
+    parallel_map: ParallelMap = map,
 ) -> None:
     """Write each person's columns and then their edges, gzipped, a row at a time. R and pandas both know NA."""
+    lines = parallel_map(_exported, list(values))
     path.parent.mkdir(parents=True, exist_ok=True)
     with igzip.IGzipFile(path, "wb", compresslevel=1, mtime=0) as stream:
         stream.write(_under_header([*people, *edges], []))
-        for person, row in zip(people.itertuples(index=False), rows, strict=True):
+        for person, numbers in zip(people.itertuples(index=False), lines, strict=True):
             cells = [
                 "NA" if pd.isna(cell) else _quoted(cell) if isinstance(cell, str) else f"{cell:.15g}" for cell in person
             ]
-            (numbers,) = as_lines(row[None], EXPORTED_DIGITS, "NA")
             stream.write("\t".join([*cells, ""]).encode() + numbers + b"\n")
     write_json(path.with_suffix("").with_suffix(".json"), {**sidecar, "FormatVersion": FORMAT_VERSION})
+
+
+def _exported(row: Floats) -> bytes:
+    return next(as_lines(row[None], EXPORTED_DIGITS, "NA"))
 
 
 def read_table(path: Path) -> pd.DataFrame:

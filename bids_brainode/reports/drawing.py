@@ -61,4 +61,10 @@ def laid_out(figure: Figure) -> Figure:
 def as_data_uri(figure: Figure) -> str:
     svg = io.StringIO()
     laid_out(figure).savefig(svg, format="svg", metadata=NO_METADATA)
-    return svg_as_data_uri(svg.getvalue())
+    return file_as_data_uri(svg.getvalue())
+
+
+def file_as_data_uri(svg: str) -> str:
+    """Embed a figure that matplotlib saved, without its preamble and its indentation, and in the reader's font."""
+    text = " ".join(svg.split()).replace("'DejaVu Sans'", "system-ui")
+    return svg_as_data_uri(text[text.index("<svg") :])

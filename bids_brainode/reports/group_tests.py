@@ -15,12 +15,11 @@ from bids_brainode.messages import logger
 from bids_brainode.outputs.files import term_file
 from bids_brainode.outputs.summaries import Summary
 from bids_brainode.reports import effects
-from bids_brainode.reports.drawing import NO_METADATA, house_style, laid_out
+from bids_brainode.reports.drawing import NO_METADATA, file_as_data_uri, house_style, laid_out
 from bids_brainode.reports.headlines import headline, in_networks
 from bids_brainode.reports.page import Panel
 from bids_brainode.reports.regions import has_coordinates
 from bids_brainode.reports.results import Results
-from bids_brainode.reports.style import svg_as_data_uri
 from bids_brainode.reports.tables import ALPHA, Cell, Table, formatted, tabulate
 from bids_brainode.reports.wording import plainly, term_as_title, term_in_words
 
@@ -116,7 +115,7 @@ def _image(results: Results, term: str, name: str) -> str | None:
     """Read a stored figure. None if it failed, or if the analysis was run without reports."""
     path = _figure_file(results.summary, term, name)
     return (
-        svg_as_data_uri((results.output / path).read_text("utf-8"))
+        file_as_data_uri((results.output / path).read_text("utf-8"))
         if path.as_posix() in results.summary.files
         else None
     )

@@ -35,13 +35,11 @@ def paler(colour: str) -> str:
 
 
 def svg_as_data_uri(svg: str) -> str:
-    text = " ".join(svg.split()).replace("'DejaVu Sans'", "system-ui")
-    text = text[text.index("<svg") :]
     # Few different characters need quoting, and `quote` would look at each of a hundred thousand in turn.
-    for character in sorted(set(text), key=lambda character: character != "%"):
+    for character in sorted(set(svg), key=lambda character: character != "%"):
         if (quoted := quote(character, safe=" =:;,/()+")) != character:
-            text = text.replace(character, quoted)
-    return f"data:image/svg+xml,{text}"
+            svg = svg.replace(character, quoted)
+    return f"data:image/svg+xml,{svg}"
 
 
 def short(name: object, most: int = 28) -> str:

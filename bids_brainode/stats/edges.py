@@ -13,7 +13,6 @@ from bids_brainode.stats.hypotheses import Hypothesis
 from bids_brainode.stats.tangent import tangent, tangent_reference
 
 BLOCK = 2_048
-PEOPLE = 10
 SAMPLE = 2_000
 # Keeps Fisher's z finite for identical series.
 NEARLY_ONE = 1 - 1e-7
@@ -64,10 +63,12 @@ class Features:
             block = slice(start, min(start + BLOCK, len(self)))
             yield block, self.take(block)
 
-    def by_people(self) -> Iterator["Features"]:
-        """Yield the features of a few of the data's rows at a time."""
-        for start in range(0, len(self.data), PEOPLE):
-            yield Features(self.data[start : start + PEOPLE], self.fisher_z, hypothesis=self.hypothesis)
+    def whole(self) -> Floats:
+        """Read all features, as (rows, features) in single precision."""
+        values = np.empty((len(self.take(slice(1))), len(self)), np.float32)
+        for block, part in self.blocks():
+            values[:, block] = part
+        return values
 
     def sample(self) -> Floats:
         """Read up to `SAMPLE` evenly spaced features."""

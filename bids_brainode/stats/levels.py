@@ -17,6 +17,7 @@ from bids_brainode.arrays import Floats, Integers
 from bids_brainode.stats.edges import Averages, Features, membership
 from bids_brainode.stats.glm import Model
 from bids_brainode.stats.permutation import Shuffles
+from bids_brainode.stats.squared_t import SquaredT
 
 LEVELS = ("edges", "regions", "networks", "components", "omnibus")
 ROUNDING = 1e-10
@@ -54,20 +55,19 @@ class Null:
         self.beyond: dict[int, bytearray] = {}
         self._logs: dict[int, torch.Tensor] = {}
 
-    def add(self, block: slice, shuffles: slice, t: torch.Tensor) -> None:
-        """Keep what is needed of the (features, shuffles) `t` of one block of features and one batch of shuffles."""
+    def add(self, block: slice, shuffles: slice, t: SquaredT) -> None:
+        """Keep what is needed of the (features, shuffles) `t` of one block and one batch, and use up its squares."""
         # NumPy makes these passes in under half the time that PyTorch takes.
-        values = t.cpu().numpy()
-        squares = np.square(values)
+        squares = t.squares.cpu().numpy()
         largest = self.largest[shuffles]
         if self.threshold is None or largest.min() < self.threshold:
             np.maximum(largest, np.sqrt(squares.max(0)), out=largest)
         if self.threshold is not None:
-            edge, shuffle = np.divmod(np.flatnonzero(squares > self.threshold**2), values.shape[1])
-            strong = values[edge, shuffle]
+            edge, shuffle = np.divmod(np.flatnonzero(squares > self.threshold**2), squares.shape[1])
             # Once each shuffle has had a t beyond the threshold, only such a t can be a new largest.
-            np.maximum.at(largest, shuffle, np.abs(strong, dtype=float))
-            found = np.stack([edge + block.start, shuffle, strong > 0], axis=1, dtype=np.int32)
+            np.maximum.at(largest, shuffle, np.sqrt(squares[edge, shuffle]).astype(float))
+            is_positive = t.slopes.cpu().numpy()[edge, shuffle] > 0
+            found = np.stack([edge + block.start, shuffle, is_positive], axis=1, dtype=np.int32)
             self.beyond.setdefault(shuffles.start, bytearray()).extend(found.tobytes())
         if self.by_region:
             # Close to the squared z with the same p, so that one wild t cannot make a region.
@@ -80,7 +80,7 @@ class Null:
 
     def evidence(self) -> Floats:
         """Give the sum over each region's edges, as (regions, shuffles)."""
-        return self.dof * np.hstack([self._logs[start].numpy() for start in sorted(self._logs)], dtype=float)
+        return torch.cat([self._logs[start] for start in sorted(self._logs)], dim=1).mul_(self.dof).numpy()
 
     def components(self, start: int) -> tuple[Integers, Integers, Integers]:
         """Find the edges beyond the threshold in one batch, each with its shuffle and its component."""
@@ -125,8 +125,8 @@ def of_connectomes(
     names = pd.DataFrame({name: pd.Categorical.from_codes(codes, atlas.names) for name, codes in ends.items()})
     tables = {"edges": names.join(edges)}
     real = Null(features, 1, model.dof, "regions" in levels, threshold)
-    observed_t = torch.from_numpy(np.nan_to_num(model.comparable_t(edges)))
-    real.add(slice(0, len(features)), slice(0, 1), observed_t[:, None])
+    observed_t = torch.from_numpy(np.nan_to_num(model.comparable_t(edges)))[:, None]
+    real.add(slice(0, len(features)), slice(0, 1), SquaredT(observed_t.square(), observed_t))
     if "components" in levels:
         tables["components"], tables["edges"]["component"] = _components(shuffles, tables["edges"], real, null)
     if not {"regions", "networks", "omnibus"} & set(levels):
@@ -167,7 +167,8 @@ def _fdr(p: pd.Series) -> pd.Series:
 def _regions(means: pd.DataFrame, shuffles: Shuffles, tested: Floats, real: Null, null: Null) -> pd.DataFrame:
     """Test each region for any change in its edges, even if gains and losses cancel in the effect on their mean."""
     observed = real.evidence()[:, 0] / np.where(tested > 0, tested, np.nan)
-    chance = null.evidence() / np.where(tested > 0, tested, np.inf)[:, None]
+    chance = null.evidence()
+    chance /= np.where(tested > 0, tested, np.inf)[:, None]
     p = pd.Series([float(shuffles.p(value, region_null)) for value, region_null in zip(observed, chance, strict=True)])
     corrected = {"p_fdr": _fdr(p), "p_fwe": shuffles.p(observed, chance.max(0))}
     return means.drop(columns="p").assign(statistic=observed, p=p, **corrected)

@@ -26,6 +26,7 @@ from bids_brainode.stats.design import TINY, Design, residualise
 from bids_brainode.stats.glm import Model
 from bids_brainode.stats.repeated_design import centred
 from bids_brainode.stats.repeated_model import JointBatch, RepeatedModel
+from bids_brainode.stats.squared_t import SquaredT, product
 from bids_brainode.stats.standard_errors import Clusters, unexplained
 
 # From here on, t is so nearly normal that unequal variance no longer changes its tails, and permuting is enough.
@@ -63,14 +64,15 @@ class ShuffleBatch:
     correction: torch.Tensor | None
     large: list[tuple[torch.Tensor, torch.Tensor]]
 
-    def t(self, residuals: torch.Tensor, squares: torch.Tensor) -> torch.Tensor:
-        """Compute (features, shuffles) t-values from the residuals, and their `squares` for each pair of relatives."""
-        slope = residuals @ self.regressor
-        correction = slope * self.along if self.correction is None else residuals @ self.correction
-        variance = (squares @ self.weights).addcmul_(slope, correction, value=-1)
+    def squared_t(self, residuals: torch.Tensor, squares: torch.Tensor) -> SquaredT:
+        """Compute each feature's t in each shuffle, from the residuals and their `squares` by pair of relatives."""
+        slope = product(residuals, self.regressor)
+        correction = slope * self.along if self.correction is None else product(residuals, self.correction)
+        variance = product(squares, self.weights).addcmul_(slope, correction, value=-1)
         for members, weights in self.large:
             variance += (residuals[:, members] @ weights).square_()
-        return slope.mul_(variance.clamp_(min=1e-12).rsqrt_())
+        # The correction has served, and its memory is still in the processor's cache.
+        return SquaredT(torch.mul(slope, slope, out=correction).div_(variance.clamp_(min=1e-12)), slope)
 
     def pooled_f(self, gram: torch.Tensor, products: torch.Tensor) -> Floats:
         """Compute each shuffle's summed squared effects over its summed variances, from the residuals' `gram`."""
@@ -205,12 +207,12 @@ class Shuffles:
     def __len__(self) -> int:
         return len(self.schemes) * self.count
 
-    def each_t(self, residuals: Floats, use: Callable[[slice, torch.Tensor], None]) -> None:
+    def each_t(self, residuals: Floats, use: Callable[[slice, SquaredT], None]) -> None:
         """Pass (features, shuffles) t-values to `use`, a batch at a time, and from several threads."""
         values = self.refit.tensor(self.model.whiten(residuals)).T.contiguous()
         first, second = self.refit.pairs
         squares = values[:, first] * values[:, second] if self.refit.clusters.has_relatives else values * values
-        list(self.pool.map(lambda batch: use(batch.shuffles, batch.t(values, squares)), self.batches))
+        list(self.pool.map(lambda batch: use(batch.shuffles, batch.squared_t(values, squares)), self.batches))
 
     def pooled_f(self, gram: Floats) -> tuple[float, Floats]:
         """Divide the summed squared effects by the summed variances: observed, and in each shuffle.

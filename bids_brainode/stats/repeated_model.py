@@ -19,6 +19,7 @@ from bids_brainode.arrays import Floats, Integers
 from bids_brainode.stats.design import residualise
 from bids_brainode.stats.glm import Fit, Model, by_presence, cell_variances
 from bids_brainode.stats.repeated_design import JointRegression, RepeatedDesign, centred, with_last
+from bids_brainode.stats.squared_t import SquaredT
 from bids_brainode.stats.standard_errors import degrees_of_freedom
 
 
@@ -144,8 +145,8 @@ class JointBatch:
     across: torch.Tensor
     along: torch.Tensor
 
-    def t(self, residuals: torch.Tensor, squares: torch.Tensor) -> torch.Tensor:
-        """Compute the (features, shuffles) root of F, from the residuals and their `squares` by pair of visits."""
+    def squared_t(self, residuals: torch.Tensor, squares: torch.Tensor) -> SquaredT:
+        """Compute the (features, shuffles) F, from the residuals and their `squares` by pair of visits."""
         slopes = residuals @ self.regressors
         variance = squares @ self.weights
         for column, slope in enumerate(slopes):
@@ -153,7 +154,8 @@ class JointBatch:
             for other, other_slope in enumerate(slopes):
                 correction.addcmul_(other_slope, self.along[column, other])
             variance.addcmul_(slope, correction)
-        return slopes.square_().sum(0).div_(variance.clamp_(min=1e-12)).sqrt_()
+        explained = slopes.square_().sum(0)
+        return SquaredT(explained / variance.clamp_(min=1e-12), explained)
 
     def pooled_f(self, gram: torch.Tensor, products: torch.Tensor) -> Floats:
         """Compute each shuffle's summed squared effects over its summed variances, from the residuals' `gram`."""

@@ -19,6 +19,10 @@ from bids_brainode.stats.permutation import orders_within, shuffled
 HALVES = pd.DataFrame({"group": ["control", "patient"] * 30})
 
 
+def signed(t):
+    return t.squares.sqrt() * t.slopes.sign()
+
+
 @pytest.fixture
 def weakened(connectomes):
     connectomes[1::2, :8, :8] *= 0.6
@@ -30,7 +34,7 @@ def test_each_shuffle_gives_the_t_of_a_full_refit(rng, people):
     data, seen = rng.normal(size=(60, 3)), {}
     model = Model.of(design, data)
     with shuffled(model, 4, 0, 1, torch.device("cpu")) as shuffles:
-        shuffles.each_t(model.fit(data).residuals, lambda which, t: seen.update({which.start: t}))
+        shuffles.each_t(model.fit(data).residuals, lambda which, t: seen.update({which.start: signed(t)}))
     assert shuffles.schemes == ("permutations", "sign flips")
     for batch in shuffles.batches:
         columns = np.column_stack([batch.regressor[:, 2], model.whitened_nuisance])
@@ -71,7 +75,7 @@ def test_permuted_t_has_the_tails_of_the_real_one_in_a_small_skewed_group_with_m
     fit = model.fit(data)
     seen = {}
     with shuffled(model, 10, 0, 1, torch.device("cpu")) as shuffles:
-        shuffles.each_t(fit.residuals, lambda which, t: seen.update({which.start: t.numpy()}))
+        shuffles.each_t(fit.residuals, lambda which, t: seen.update({which.start: signed(t).numpy()}))
     real, permuted = (np.quantile(np.abs(t), 0.995) for t in (fit.effect / fit.se, seen[0]))
     assert permuted == pytest.approx(real, rel=0.05)
 

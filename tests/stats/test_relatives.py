@@ -14,6 +14,7 @@ from bids_brainode.stats.design import Factor, make_design, tidy
 from bids_brainode.stats.families import FAMILY
 from bids_brainode.stats.glm import Model
 from bids_brainode.stats.permutation import _permuter, shuffled
+from tests.stats.test_levels import signed
 
 
 def explicit(columns, values, families):
@@ -117,7 +118,7 @@ def test_shuffles_keep_families_and_sites_and_give_the_t_of_a_refit(rng, mixed):
     data, seen = related(rng, mixed, 3), {}
     model = Model.of(design, data)
     with shuffled(model, 4, 0, 1, torch.device("cpu")) as shuffles:
-        shuffles.each_t(model.fit(data).residuals, lambda which, t: seen.update({which.start: t}))
+        shuffles.each_t(model.fit(data).residuals, lambda which, t: seen.update({which.start: signed(t)}))
         one = model.fit(data[:, :1])
         observed, null = shuffles.pooled_f(one.residuals @ one.residuals.T)
     assert np.sqrt(null) == pytest.approx(np.abs(np.concatenate([t[0] for t in seen.values()])), abs=1e-3)

@@ -97,8 +97,8 @@ def test_the_shuffle_that_changes_nothing_gives_the_real_f(visits, data, term):
     refit = Refit(model.nuisance, model.complete.clusters, torch.device("cpu"))
     values = torch.from_numpy(fit.residuals.T)
     first, second = refit.pairs
-    root = refit.batch(model.tested[:, None], 0).t(values, values[:, first] * values[:, second])
-    assert root[:, 0].square().tolist() == pytest.approx(fit.f, rel=1e-4)
+    f, _ = refit.batch(model.tested[:, None], 0).squared_t(values, values[:, first] * values[:, second])
+    assert f[:, 0].tolist() == pytest.approx(fit.f, rel=1e-4)
 
 
 def test_a_passing_change_in_one_group_is_found_at_every_level(visits, connectomes, regions):
