@@ -1,4 +1,4 @@
-"""Short names for types, whose shapes docstrings give; and the packing of symmetric matrices."""
+"""Short names for types, whose shapes docstrings give; Fisher's z; and the packing of symmetric matrices."""
 
 import math
 from collections.abc import Callable, Iterable, Sequence
@@ -12,6 +12,15 @@ Integers = NDArray[np.integer[Any]]
 Mask = NDArray[np.bool_]
 # A `map` that keeps the order, and may use other processes.
 ParallelMap = Callable[[Callable[[Any], Any], Sequence[Any]], Iterable[Any]]
+# Keeps Fisher's z finite for identical series.
+NEARLY_ONE = 1 - 1e-7
+
+
+def fisher_z(correlations: Floats, largest: float = NEARLY_ONE) -> Floats:
+    """Give Fisher's z, with no correlation taken as further from 0 than `largest`."""
+    clipped = correlations.clip(-largest, largest)
+    # NumPy's logarithm is vectorised on more processors than its arctanh, and then takes a quarter of the time.
+    return np.log((1 + clipped) / (1 - clipped)) / 2
 
 
 def upper_half(matrix: Floats) -> Floats:

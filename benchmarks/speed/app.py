@@ -2,17 +2,13 @@
 
 python -m benchmarks.speed.app SCRATCH ATLAS [--cases CASE...] [--earlier CHECKOUT]
 
-ATLAS is a label image such as Schaefer400. Inputs stay under SCRATCH: `long` takes 10 GB, and the rest 15.
+ATLAS is a label image such as Schaefer400. Inputs stay under SCRATCH: `huge` takes 45 GB, `long` 10, and the rest 35.
 """
 
 import argparse
-import os
 import shutil
-import subprocess
 import sys
-import time
-from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import replace
 from pathlib import Path
 
 import nibabel as nib
@@ -20,12 +16,20 @@ import numpy as np
 from isal import igzip
 
 from benchmarks.speed.inputs import CONFOUNDS, MASK, write_cifti, write_image, write_series
+from benchmarks.speed.timing import Job, compile_packages, measure, seconds
 from bids_brainode.inputs.atlases.loading import read_atlas
 from bids_brainode.inputs.atlases.spheres import default_atlas
 from bids_brainode.inputs.bids.dataset import index_files, open_dataset
 from bids_brainode.inputs.bold import region_means
 from bids_brainode.settings import Settings
 
+QUICKEST = ("--reconstruction", "linear", "--no-reports")
+ANALYSES = {
+    "change": "--test group:session",
+    "measures": "--test age --measures falff strength efficiency",
+    "network": "--edges-within N1",
+    "prediction": "--test none --predict age",
+}
 NILEARN = """
 import sys, pandas as pd
 from nilearn import maskers, signal
@@ -34,66 +38,6 @@ means = maskers.NiftiLabelsMasker(atlas, mask_img=mask, standardize=None).fit_tr
 table = pd.read_csv(confounds, sep="\\t").filter(regex="trans|rot|white|csf")
 signal.clean(means, confounds=table, t_r=2, high_pass=0.01, low_pass=0.08, standardize=None)
 """
-
-
-@dataclass(frozen=True)
-class Job:
-    """One case's folder and options. With `tiny`, it only shows that the case still runs."""
-
-    root: Path
-    atlas: Path
-    earlier: Path | None
-    tiny: bool
-
-    @property
-    def output(self):
-        return self.root.with_name(f"{self.root.name}-out")
-
-    def size(self, usual, tiny):
-        return tiny if self.tiny else usual
-
-    def level(self, title, level, *options, nprocs=2, again=False, checkout=None):
-        if level == "participant" and not again:
-            shutil.rmtree(self.output, ignore_errors=True)
-        command = ["bids-brainode", self.root, self.output, level, "--nprocs", nprocs, "--device", "cpu", *options]
-        return measure(title, command, checkout)
-
-    def beside_earlier(self, title, *options):
-        if self.earlier:
-            self.level(f"{title}, in {self.earlier.name}", "participant", *options, checkout=self.earlier)
-        return self.level(title, "participant", *options)
-
-
-def seconds(work):
-    start = time.perf_counter()
-    work()
-    return time.perf_counter() - start
-
-
-def family_pss(pid):
-    """Proportional set size of a process and its descendants, in bytes."""
-    try:
-        lines = Path(f"/proc/{pid}/smaps_rollup").read_text().splitlines()
-        children = " ".join(path.read_text() for path in Path(f"/proc/{pid}/task").glob("*/children")).split()
-    except OSError:
-        return 0
-    own = sum(1024 * int(line.split()[1]) for line in lines if line.startswith("Pss:"))
-    return own + sum(map(family_pss, children))
-
-
-def measure(title, command, checkout=None):
-    """Print and return the seconds that `command` takes. With a `checkout`, it runs the package that is in there."""
-    start, peak, environment = time.perf_counter(), 0, os.environ | ({"PYTHONPATH": str(checkout)} if checkout else {})
-    process = subprocess.Popen(list(map(str, command)), stderr=subprocess.DEVNULL, env=environment)
-    while process.poll() is None:
-        peak = max(peak, family_pss(process.pid))
-        with suppress(subprocess.TimeoutExpired):
-            process.wait(0.25)
-    if process.returncode:
-        raise subprocess.CalledProcessError(process.returncode, command)
-    taken = time.perf_counter() - start
-    print(f"{title}: {taken:.1f} s, {peak / 1e9:.2f} GB", flush=True)
-    return taken
 
 
 def inflate(path):
@@ -109,14 +53,14 @@ def beside_inflating(job, bold, repeats):
     for _ in range(job.size(repeats, 1)):
         inflating = seconds(lambda: inflate(bold))
         print(f"inflating with isal: {inflating:.2f} s")
-        ratios.append(job.level("participant", "participant", "--atlases", job.atlas) / inflating)
-    print(f"participant, with both models and the report: {np.median(ratios):.2f} x inflating", flush=True)
+        times = [each.level("participant", "participant", "--atlases", job.atlas) for each in job.commits]
+        ratios.append(np.divide(times, inflating))
+    for each, ratio in zip(job.commits, np.median(ratios, axis=0), strict=True):
+        print(f"participant, in {each.checkout.name if each.checkout else 'this commit'}: {ratio:.2f} x inflating")
 
 
 def image(job):
     beside_inflating(job, write_image(job.root, job.atlas, 300, job.size(2, 8)), 5)
-    if job.earlier:
-        job.level(f"participant, in {job.earlier.name}", "participant", "--atlases", job.atlas, checkout=job.earlier)
 
 
 def extraction(job):
@@ -146,17 +90,17 @@ def long(job):
 
 def plain(job):
     write_image(job.root, job.atlas, 300, job.size(2, 8), ".nii")
-    job.beside_earlier("participant, on a plain .nii", "--atlases", job.atlas)
+    job.beside_earlier("participant, on a plain .nii", "participant", "--atlases", job.atlas)
 
 
 def cifti(job):
     atlas = write_cifti(job.root, job.size(1200, 200), job.size(91282, 200), job.size(400, 20))
-    job.beside_earlier("participant, on CIFTI", "--atlases", atlas)
+    job.beside_earlier("participant, on CIFTI", "participant", "--atlases", atlas)
 
 
 def series(job):
     write_series(job.root, job.size(200, 2), job.size(200, 20))
-    job.beside_earlier("series runs, with reports")
+    job.beside_earlier("series runs, with reports", "participant")
     job.level("the same again, with nothing to do", "participant", again=True)
 
 
@@ -179,14 +123,35 @@ def small(job):
     measure("compare", ["bids-brainode-compare", job.output, job.output])
 
 
+def process_once(job):
+    """Write a large study's participant outputs, by the quickest options that give the group level all it reads."""
+    for each in job.commits:
+        finished = each.output.with_suffix(".finished")
+        if not finished.exists():
+            each.level("participant, linear and with no reports", "participant", *QUICKEST)
+            finished.touch()
+
+
 def large(job):
     write_series(job.root, job.size(1000, 12), job.size(300, 20))
-    both_levels(job, "ten times the people")
+    process_once(job)
+    whole, *_ = job.beside_earlier("group, ten times the people", "group")
+    named = job.level("a named analysis", "group", "--analysis", "age", "--test", "age", again=True)
+    print(f"a named analysis: {named / whole:.2f} x the first of these group jobs")
+
+
+def huge(job):
+    """To be set beside `large`."""
+    job = replace(job, earlier=None)
+    write_series(job.root, job.size(5000, 12), job.size(300, 20))
+    process_once(job)
+    job.level("group, fifty times the people", "group")
 
 
 def regions(job):
     write_series(job.root, job.size(20, 12), job.size(1000, 30))
-    both_levels(job, "many regions")
+    for level in ("participant", "group"):
+        job.beside_earlier(f"{level}, many regions", level)
 
 
 def sessions(job):
@@ -206,7 +171,18 @@ def labels(job):
     job.level("participant, with --reference", "participant", "--reference", reference)
 
 
-CASES = (image, extraction, long, plain, cifti, series, finding, small, large, regions, sessions, labels)
+def untidy(job):
+    """What a real study adds: relatives, regions that some people lack, and a second session."""
+    for people in job.size((60, 600), (24,)):
+        study = replace(job, root=job.root.with_name(f"untidy{people}"), earlier=None)
+        write_series(study.root, people, job.size(150, 21), lambda _: ["ses-1", "ses-2"], untidy=True)
+        process_once(study)
+        study.level(f"group, {people} people", "group")
+        for name, options in ANALYSES.items():
+            study.level(f"the analysis {name}", "group", "--analysis", name, *options.split(), again=True)
+
+
+CASES = (image, extraction, long, plain, cifti, series, finding, small, large, huge, regions, sessions, labels, untidy)
 
 
 def main():
@@ -218,6 +194,7 @@ def main():
     parser.add_argument("--earlier", type=Path, metavar="CHECKOUT", help="another commit's files, to time beside these")
     parser.add_argument("--tiny", action="store_true", help="only try the cases out")
     args = parser.parse_args()
+    compile_packages(args.earlier)
     for name in args.cases:
         cases[name](Job(args.scratch.absolute() / name, args.atlas.absolute(), args.earlier, args.tiny))
 

@@ -10,6 +10,7 @@ from nibabel.cifti2 import BrainModelAxis, LabelAxis, SeriesAxis
 from nilearn.image import resample_img
 from scipy.ndimage import binary_dilation
 
+from bids_brainode.outputs.numbers import as_lines
 from bids_brainode.simulation.series import confounds_table, contaminate, network_signals
 
 TR = 2.0
@@ -64,21 +65,24 @@ def write_cifti(root, volumes, grayordinates, regions):
     return atlas
 
 
-def write_series(root, people, regions, sessions=lambda person: [""]):
-    """Runs of 200 volumes, a tenth of them missing. Half of the people are patients, at four sites."""
+def write_series(root, people, regions, sessions=lambda person: [""], untidy=False):
+    """Runs of 200 volumes, a tenth of them missing. Half of the people are patients, at four sites.
+
+    In an `untidy` study people come in families of three, and a third of the runs lack some of ten regions.
+    """
     rng, names = np.random.default_rng(0), [f"sub-{number:04d}" for number in range(people)]
     if (root / "participants.tsv").exists():
         return
+    header = "\t".join(f"r{region}" for region in range(regions)).encode()
     for number, name in enumerate(names):
         for session in sessions(number):
             stem = "_".join(filter(None, [name, session, "task-rest_atlas-Made_timeseries.tsv"]))
             (root / name / session / "func").mkdir(parents=True, exist_ok=True)
             signals = network_signals(np.arange(regions) % 7, 200, TR, rng)
             signals[rng.random(len(signals)) < 0.1] = np.nan
-            table = pd.DataFrame(signals).add_prefix("r")
-            table.to_csv(
-                root / name / session / "func" / stem, sep="\t", index=False, na_rep="n/a", float_format="%.5g"
-            )
+            if untidy and rng.random() < 1 / 3:
+                signals[:, rng.choice(10, 2)] = np.nan
+            (root / name / session / "func" / stem).write_bytes(b"\n".join([header, *as_lines(signals, 5), b""]))
     (root / "task-rest_timeseries.json").write_text(json.dumps({"RepetitionTime": TR}))
     atlas = pd.DataFrame(rng.uniform(-50, 50, (regions, 3)).round(), columns=list("xyz"))
     atlas = atlas.assign(index=atlas.index + 1, name="r" + atlas.index.astype(str), network=atlas.index % 7)
@@ -91,4 +95,6 @@ def write_series(root, people, regions, sessions=lambda person: [""]):
         "sex": rng.choice(["F", "M"], people),
         "mean_fd": rng.uniform(0.05, 0.3, people).round(3),
     }
+    if untidy:
+        table["family_id"] = [f"F{number // 3}" for number in range(people)]
     pd.DataFrame(table).to_csv(root / "participants.tsv", sep="\t", index=False)

@@ -14,7 +14,7 @@ from pathlib import Path
 import nibabel as nib
 import numpy as np
 
-from benchmarks.speed import app
+from benchmarks.speed import timing
 from benchmarks.speed.inputs import CONFOUNDS, MASK, write_image
 
 SEED = "-2,-50,26"
@@ -100,7 +100,7 @@ def image(job):
     folder = job.root.with_name("image-rival")
     folder.mkdir(exist_ok=True)
     command = [sys.executable, "-c", RIVAL, bold, job.root / MASK, job.root / CONFOUNDS, SEED, FWHM, folder]
-    rival = with_cpu_time(lambda: app.measure("nilearn and SciPy, the maps alone", command))
+    rival = with_cpu_time(lambda: timing.measure("nilearn and SciPy, the maps alone", command))
     print(f"the script takes {rival / added:.1f} x as long as adding the maps, {rival / whole:.1f} x the whole run")
     for name, ending in {"alff": "-alff", "falff": "-falff", "reho": "-reho", "seed": "-z"}.items():
         ours = nib.load(next(job.output.glob(f"sub-*/func/*_stat{ending}_boldmap.nii.gz"))).get_fdata()
@@ -123,7 +123,7 @@ def main():
     parser.add_argument("--tiny", action="store_true", help="only try the cases out")
     args = parser.parse_args()
     for name in args.cases:
-        cases[name](app.Job(args.scratch.absolute() / name, args.atlas.absolute(), None, args.tiny))
+        cases[name](timing.Job(args.scratch.absolute() / name, args.atlas.absolute(), None, args.tiny))
 
 
 if __name__ == "__main__":

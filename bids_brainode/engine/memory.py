@@ -1,5 +1,6 @@
 """How a job's processes give memory back. The defaults suit a process that is not always busy."""
 
+import atexit
 import ctypes
 import gc
 import platform
@@ -13,6 +14,8 @@ def reuse_memory() -> None:
     """Collect garbage seldom, and keep freed pages for the next array."""
     # Imports and figures make so many objects that collecting them as often as usual costs a tenth of their time.
     gc.set_threshold(100_000)
+    # Python would search them all again as it exits, for up to a second.
+    atexit.register(gc.freeze)
     if platform.libc_ver()[0] == "glibc":
         # It would return each large array's pages to the system, and fetching them again costs another tenth.
         mallopt = ctypes.CDLL(None).mallopt

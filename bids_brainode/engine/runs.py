@@ -1,5 +1,7 @@
 """A run in a worker: it is skipped if it is finished, else computed apart and published, or marked as failed."""
 
+import os
+import sys
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -84,7 +86,7 @@ def _process(compute: Compute, task: RunTask) -> Outcome:
     output = task.settings.output_dir
     if task.context.has_spare_core and not task.run.problem and not record_paths(output, task.label):
         # With no earlier results to compare them with, the input's checksums can be taken while the run is computed.
-        with ThreadPoolExecutor(1) as reader:
+        with ThreadPoolExecutor(1, initializer=_give_way) as reader:
             return _make(compute, task, task.blank_records(), reader.submit(with_keys, task).result)
     planned = with_keys(task)
     check_earlier_runs(output, planned)
@@ -104,6 +106,14 @@ def _process(compute: Compute, task: RunTask) -> Outcome:
     if wanted or (task.maps and usable):
         return _make(compute, task, wanted, lambda: wanted, reused)
     return _with_reho(task, Outcome(reused=reused))
+
+
+def _give_way() -> None:
+    """Lower this thread's priority, so that it takes no time from the one that inflates the image."""
+    # Elsewhere, the whole process would lose priority.
+    if sys.platform == "linux":
+        with suppress(OSError):
+            os.nice(10)
 
 
 def _with_reho(task: RunTask, outcome: Outcome) -> Outcome:

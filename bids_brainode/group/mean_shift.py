@@ -10,9 +10,8 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from bids_brainode.arrays import Floats
+from bids_brainode.arrays import Floats, fisher_z
 from bids_brainode.group.planning import MEAN_CONNECTIVITY
-from bids_brainode.measures.graph import NEARLY_ONE
 from bids_brainode.measures.table import GRAPH_MEASURES, Measure, measure_of
 from bids_brainode.stats.edges import Averages, Features, membership
 
@@ -63,7 +62,7 @@ def responses(name: str, values: Floats, connectivity: Connectivity) -> list[Res
     mean, sd, contrast = (column[:, None] for column in connectivity)
     if name in GRAPH_MEASURES:
         return [Response(values, {MEAN_CONNECTIVITY: connectivity.mean}), Response(contrast / sd, {})]
-    in_z = np.arctanh(values.clip(-NEARLY_ONE, NEARLY_ONE)) if name in CORRELATIONS else values
+    in_z = fisher_z(values) if name in CORRELATIONS else values
     return [Response((in_z - mean) / sd, {})]
 
 

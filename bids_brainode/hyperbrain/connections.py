@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bids_brainode.arrays import Floats, Integers, Mask
+from bids_brainode.arrays import Floats, Integers, Mask, fisher_z
 from bids_brainode.hyperbrain.matrices import among, correlation_of, strongest
 from bids_brainode.hyperbrain.recording import Recording
 
@@ -22,7 +22,7 @@ CONNECTIONS_PER_REGION = 3
 @lru_cache(maxsize=1)
 def fisher_connectome(recording: Recording) -> Floats:
     """Give Fisher's z between the covered regions, with a zero diagonal. Callers share it, so must not change it."""
-    connectome = np.arctanh(correlation_of(recording.signals).clip(-0.9999, 0.9999))
+    connectome = fisher_z(correlation_of(recording.signals), 0.9999)
     np.fill_diagonal(connectome, 0)
     return connectome
 

@@ -8,7 +8,7 @@ from scipy.linalg import cholesky
 from scipy.linalg.lapack import dpotri, dtrtri
 from threadpoolctl import ThreadpoolController
 
-from bids_brainode.arrays import Floats, Integers, Mask
+from bids_brainode.arrays import Floats, Integers, Mask, fisher_z
 
 _thread_pools = cache(ThreadpoolController)
 
@@ -44,9 +44,7 @@ def strongest(pairwise: Floats, count: int) -> Integers:
 
 def fisher(correlations: Floats) -> Floats:
     """Give Fisher's z of correlations that are shrunk a little, so that 1 stays finite."""
-    shrunk = 0.999 * correlations.clip(-1, 1)
-    # NumPy's logarithm is vectorised on more processors than its arctanh.
-    return np.log((1 + shrunk) / (1 - shrunk)) / 2
+    return fisher_z(0.999 * correlations, 0.999)
 
 
 def correlation_of(signals: Floats) -> Floats:

@@ -10,13 +10,11 @@ from functools import cached_property, lru_cache
 import numpy as np
 import pandas as pd
 
-from bids_brainode.arrays import Floats, Mask
+from bids_brainode.arrays import Floats, Mask, fisher_z
 from bids_brainode.measures.connectomes import connectome
 from bids_brainode.timeseries import TimeSeries
 
 DENSITY = 0.15
-# Keeps Fisher's z finite for identical series.
-NEARLY_ONE = 1 - 1e-7
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,7 +49,7 @@ def graph_of(series: TimeSeries) -> Graph:
     """Make the graph of a run's kept volumes. Several measures in a row ask for the same one."""
     correlations = connectome(series, "scrubbed").to_numpy()
     covered = ~np.isnan(correlations.diagonal())
-    weights = np.arctanh(correlations[np.ix_(covered, covered)].clip(-NEARLY_ONE, NEARLY_ONE))
+    weights = fisher_z(correlations[np.ix_(covered, covered)])
     np.fill_diagonal(weights, 0)
     return Graph(covered, weights, pd.get_dummies(series.regions["network"][covered]).to_numpy(float))
 

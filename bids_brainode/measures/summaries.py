@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import scipy
 
-from bids_brainode.arrays import Floats
+from bids_brainode.arrays import Floats, fisher_z
 
 # Keeps Fisher's z finite for identical series.
 NEARLY_ONE = 1 - 1e-12
@@ -21,7 +21,7 @@ class MeanConnectome:
 
     def add(self, connectome: Floats, weight: float = 1.0) -> None:
         present = ~np.isnan(connectome)
-        self._total += weight * np.arctanh(np.where(present, connectome, 0).clip(-NEARLY_ONE, NEARLY_ONE))
+        self._total += weight * fisher_z(np.where(present, connectome, 0), NEARLY_ONE)
         self._weight += weight * present
         self.count += present
 

@@ -7,15 +7,13 @@ from functools import cached_property
 import numpy as np
 from scipy import sparse
 
-from bids_brainode.arrays import Floats, Integers
+from bids_brainode.arrays import Floats, Integers, fisher_z
 from bids_brainode.errors import InputError
 from bids_brainode.stats.hypotheses import Hypothesis
 from bids_brainode.stats.tangent import tangent, tangent_reference
 
 BLOCK = 2_048
 SAMPLE = 2_000
-# Keeps Fisher's z finite for identical series.
-NEARLY_ONE = 1 - 1e-7
 
 
 @dataclass(frozen=True)
@@ -55,7 +53,7 @@ class Features:
             return values
         if (np.abs(values) > 1 + 1e-5).any():
             raise InputError("The connectomes hold values beyond 1, so they are no correlations. Use fisher_z=False.")
-        return np.arctanh(values.clip(-NEARLY_ONE, NEARLY_ONE))
+        return fisher_z(values)
 
     def blocks(self) -> Iterator[tuple[slice, Floats]]:
         """Yield each block's slice of the features, and its values."""

@@ -57,7 +57,7 @@ class Null:
 
     def add(self, block: slice, shuffles: slice, t: SquaredT) -> None:
         """Keep what is needed of the (features, shuffles) `t` of one block and one batch, and use up its squares."""
-        # NumPy makes these passes in under half the time that PyTorch takes.
+        # NumPy searches in under half the time that PyTorch takes. Its log1p is quick only with AVX-512.
         squares = t.squares.cpu().numpy()
         largest = self.largest[shuffles]
         if self.threshold is None or largest.min() < self.threshold:
@@ -71,8 +71,7 @@ class Null:
             self.beyond.setdefault(shuffles.start, bytearray()).extend(found.tobytes())
         if self.by_region:
             # Close to the squared z with the same p, so that one wild t cannot make a region.
-            squares *= 1 / float(self.dof)
-            logs = torch.from_numpy(np.log1p(squares, out=squares))
+            logs = torch.from_numpy(squares).mul_(1 / float(self.dof)).log1p_()
             if shuffles.start not in self._logs:
                 self._logs[shuffles.start] = logs.new_zeros((self.features.data.shape[1], logs.shape[1]))
             for regions in self.features.ends:

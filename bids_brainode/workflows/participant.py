@@ -190,7 +190,7 @@ def _prepare_worker(verbose: int, log: Path, work: Path) -> None:
     settle_in(work)
     start_logging(verbose, log)
     # The thread that reads an image needs the interpreter for an instant after each block, and must not wait 5 ms.
-    sys.setswitchinterval(1e-4)
+    sys.setswitchinterval(1e-5)
 
 
 def _compute(task: RunTask, records: list[Record], folder: Path) -> Computed:

@@ -3,7 +3,7 @@
 import re
 import sys
 
-from benchmarks.speed import app as commands
+from benchmarks.speed import timing
 
 
 def test_the_rival_makes_the_same_maps(benchmark, app, atlas, tmp_path, monkeypatch):
@@ -16,7 +16,7 @@ def test_the_rival_makes_the_same_maps(benchmark, app, atlas, tmp_path, monkeypa
             app(*arguments, "--reconstruction", "linear")
         return 1
 
-    monkeypatch.setattr(commands, "measure", in_this_process)
+    monkeypatch.setattr(timing, "measure", in_this_process)
     printed = benchmark("speed.maps", tmp_path, atlas, "--tiny", "--cases", "long", "image")
     agreement = dict(re.findall(r"(\w+): r = ([\d.]+)", printed))
     assert list(agreement) == ["alff", "falff", "reho", "seed"] and min(map(float, agreement.values())) > 0.98

@@ -6,6 +6,7 @@ import sys
 import pytest
 
 from benchmarks.speed import app as commands
+from benchmarks.speed import timing
 from bids_brainode.cli import compare, train
 
 
@@ -24,7 +25,8 @@ def test_commands(benchmark, app, atlas, tmp_path, monkeypatch, case):
         return 1
 
     titles = []
-    monkeypatch.setattr(commands, "measure", in_this_process)
+    for module in (commands, timing):
+        monkeypatch.setattr(module, "measure", in_this_process)
     printed = benchmark("speed.app", tmp_path, atlas, "--tiny", "--cases", case)
     if case in ("finding", "extraction"):
         assert re.search(r"(files|4 atlases): \d", printed)
@@ -34,7 +36,7 @@ def test_commands(benchmark, app, atlas, tmp_path, monkeypatch, case):
 
 def test_the_memory_of_a_process_includes_its_children(capsys):
     child = "import time; held = b'x' * 200_000_000; time.sleep(1)"
-    commands.measure(
+    timing.measure(
         "both", [sys.executable, "-c", f"import subprocess, sys; subprocess.run([sys.executable, '-c', {child!r}])"]
     )
     assert 0.2 <= float(re.search(r"([\d.]+) GB", capsys.readouterr().out)[1]) < 0.3
