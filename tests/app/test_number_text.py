@@ -32,6 +32,22 @@ def test_without_rounding_every_bit_comes_back(numbers):
     np.testing.assert_array_equal(from_lines(b"\n".join(as_lines(numbers, None))), numbers)
 
 
+def test_finite_numbers_are_read_as_numpy_reads_them(numbers):
+    lines = ["\t".join(f"{value:.17g}" for value in row) for row in numbers[1:]]
+    np.testing.assert_array_equal(from_lines("\r\n".join([*lines, ""]).encode()), np.loadtxt(lines))
+
+
+@pytest.mark.parametrize("text", [b"0.5\tn/a\n1e-05\t2\n", b".5\tnan\n+1E-5\t2.\n\n"])
+def test_each_spelling_of_a_number_is_read(text):
+    np.testing.assert_array_equal(from_lines(text), [[0.5, np.nan], [1e-5, 2]])
+
+
+@pytest.mark.parametrize("text", [b"0,5\t1,5\n", b"1\t2\n3\n", b"1\t\t2\n"])
+def test_decimal_commas_short_rows_and_empty_cells_are_refused(text):
+    with pytest.raises(ValueError):
+        from_lines(text)
+
+
 def test_whole_missing_and_infinite_numbers_are_spelled_as_other_programs_expect():
     (line,) = as_lines(np.array([[10.0, 0.0, np.nan, -np.inf, 0.25, 1 / 3, 100.0]]))
     assert line == b"10\t0\tn/a\t-inf\t0.25\t0.33333333\t100"
