@@ -42,6 +42,9 @@ from bids_brainode.normative.rules import RULES
 FEWEST_CONTROLS = 3
 # Controls are read several times. This much of them stays in memory.
 MOST_KEPT_BYTES = 500_000_000
+# Up to this many controls are fitted again for each of their relatives. With more that would take hours, and one
+# family matters so little that it is enough to take it out of the finished regressions, as for a control.
+MOST_REFITTED = 60
 
 
 @dataclass(frozen=True)
@@ -54,20 +57,28 @@ class Fit:
 
     def for_control(self, control: Examined) -> Reference:
         """Give the reference with none of this control's relatives in its nulls."""
-        if not control.relatives:
-            return self.reference
-        names = {relative.person.name for relative in control.relatives}
-        kept = [values for values, each in zip(self.nulls, self.controls, strict=True) if each.person.name not in names]
-        return replace(self.reference, nulls=pool_nulls(kept), related=self.reference.related - len(names))
+        return self._with_nulls_less(control.relatives) if control.relatives else self.reference
 
-    def without(self, person: Person) -> Reference:
-        """Give the reference for a relative of some of the controls, or for another scan of one."""
-        family = [self.reference.recording_of(each.person) for each in self.controls if are_family(person, each.person)]
+    def examine_without_family(self, person: Person, device: torch.device) -> tuple[Reference, Examined]:
+        """Examine someone who may be a relative of some of the controls, or another scan of one, against the others."""
+        family = [each for each in self.controls if are_family(person, each.person)]
         if not family:
-            return self.reference
-        statistics = self.reference.statistics.without(*family)
+            return self.reference, examine(self.reference, person, device)
+        recordings = [self.reference.recording_of(each.person) for each in family]
+        statistics = self.reference.statistics.without(*recordings)
+        reference = replace(self._with_nulls_less(family), statistics=statistics, members=NO_MEMBERS)
+        if len(self.controls) > MOST_REFITTED:
+            return reference, replace(examine(reference, person, device), relatives=family)
         strangers = [each for each in self.controls if not are_family(person, each.person)]
-        return _calibrated(replace(self.reference, statistics=statistics, members=NO_MEMBERS), strangers).reference
+        reference = _calibrated(reference, strangers).reference
+        return reference, examine(reference, person, device)
+
+    def _with_nulls_less(self, family: Sequence[Examined]) -> Reference:
+        names = {member.person.name for member in family}
+        kept = [place for place, each in enumerate(self.controls) if each.person.name not in names]
+        nulls = pool_nulls([self.nulls[place] for place in kept])
+        families = count_families([self.controls[place].person for place in kept])
+        return replace(self.reference, nulls=nulls, related=len(kept) - families)
 
 
 @dataclass(frozen=True)

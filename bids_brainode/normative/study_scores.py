@@ -180,8 +180,7 @@ def _score(
     if isinstance(who, Examined):
         reference = fit.for_control(who) if fit else reference
     elif fit:
-        reference = fit.without(who)
-        who = examine(reference, who, device)
+        reference, who = fit.examine_without_family(who, device)
     else:
         who = examine(reference, who, device, relatives)
     return who.findings.amount, calibrate(reference, who), reference_cautions(reference, saved=saved)

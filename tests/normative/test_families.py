@@ -8,6 +8,7 @@ import pytest
 from scipy.special import ndtr
 
 from bids_brainode import NormativeModel
+from bids_brainode.normative import fitting
 from bids_brainode.normative.coding import INTERCEPT, Placement
 from bids_brainode.normative.covariates import Person
 from bids_brainode.normative.nulls import z_score
@@ -53,6 +54,17 @@ def test_healthy_strangers_and_siblings_are_as_unusual_as_held_out_twins(make, t
 def test_a_sibling_is_scored_as_if_their_family_were_no_controls(make, twins, result):
     expected = make.analyse([*twins[2:], twin(make, 0, 2, "patient")]).regions.z[-50:]
     assert np.corrcoef(result.regions.z[40 * 50 : 41 * 50], expected)[0, 1] > 0.98
+
+
+@pytest.mark.slow
+def test_a_large_study_takes_a_family_out_as_well_as_a_new_fit_does(make, twins, strangers, result, monkeypatch):
+    monkeypatch.setattr(fitting, "MOST_REFITTED", 0)
+    found = make.analyse([*twins, *strangers, *(twin(make, family, 2, "patient") for family in range(8))])
+    pd.testing.assert_frame_equal(found.participants[:40], result.participants[:40])
+    z, refitted = found.regions.z[2000:], result.regions.z[2000:]
+    assert np.corrcoef(z, refitted)[0, 1] > 0.99 and abs(z.mean() - refitted.mean()) < 0.05
+    assert abs(found.participants.z[40:].mean() - result.participants.z[40:].mean()) < 0.2
+    assert found.participants.notes[40:].str.contains("are 22 people from 11 families").all()
 
 
 def test_borrowed_controls_lose_the_whole_family(make, twins, result):
