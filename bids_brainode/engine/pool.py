@@ -3,13 +3,14 @@
 import multiprocessing
 import os
 import signal
+import sys
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from importlib import import_module
-from multiprocessing import forkserver
+from multiprocessing import forkserver, resource_tracker
 from multiprocessing.connection import Connection, wait
 from multiprocessing.process import BaseProcess
 from typing import Any, Self, TypeVar
@@ -37,7 +38,19 @@ class Lost:
 def start_fork_server(*modules: str) -> None:
     """Start the server that imports `modules` once for all forked workers, and do not wait for it."""
     multiprocessing.set_forkserver_preload([__name__, *modules])
-    forkserver.ensure_running()
+    resource_tracker.ensure_running()
+    # It would import from the current folder first, where this process may not, and Ctrl-C would print its traceback.
+    search = {"PYTHONSAFEPATH": "1", "PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))}
+    before = {name: os.environ[name] for name in search if name in os.environ}
+    blocked = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
+    os.environ.update(search)
+    try:
+        forkserver.ensure_running()
+    finally:
+        for name in search:
+            del os.environ[name]
+        os.environ.update(before)
+        signal.pthread_sigmask(signal.SIG_SETMASK, blocked)
 
 
 class Worker:
@@ -81,6 +94,7 @@ class Pool:
         self._ready = list(ready)
         self._preload = preload
         self._workers: dict[Connection, Worker] = {}
+        self._busy: dict[Any, Any] = {}
 
     def __enter__(self) -> Self:
         return self
@@ -90,12 +104,20 @@ class Pool:
             self._stop(connection)
 
     def map(self, function: Callable[[Task], Result], tasks: Iterable[Task]) -> Iterator[tuple[Task, Result | Lost]]:
-        """Yield each task with its result, as they finish. `function` handles its own exceptions."""
+        """Yield each task with its result, as they finish. `function` handles its own exceptions.
+
+        A new map ends any earlier one.
+        """
+        # Workers that an abandoned map left busy would answer its tasks in place of these.
+        for connection in self._busy:
+            self._stop(connection)
         waiting = deque(tasks)
-        busy: dict[Any, Task] = {}
+        busy = self._busy = {}
         # A function may hold all of the controls' results, so each worker gets it only once.
         has_function: set[Connection] = set()
         while waiting or busy:
+            if busy is not self._busy:
+                raise RuntimeError("A later map has taken this one's workers.")
             while waiting and len(busy) < self._size:
                 idle = next((each for each in self._workers if each not in busy), None)
                 connection = idle or self._start()
@@ -109,8 +131,9 @@ class Pool:
                     continue
                 has_function.add(connection)
                 busy[connection] = waiting.popleft()
-            ready: list[Any] = wait(list(busy)) if busy else []
-            for connection in ready:
+            if busy:
+                ready = wait(list(busy))
+                connection = next(each for each in busy if each in ready)
                 try:
                     result = connection.recv()
                 except (EOFError, OSError):

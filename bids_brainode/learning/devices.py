@@ -170,7 +170,7 @@ def noting_devices(step: str, devices: dict[str, list[str]], otherwise: Iterable
 
 @contextmanager
 def without_onednn() -> Iterator[None]:
-    """Suspend PyTorch's oneDNN. It compiles a kernel for each new shape, which costs more than it saves a small one."""
+    """Suspend PyTorch's oneDNN. It compiles a kernel for each new shape, which a small network never repays."""
     backend: Any = torch.backends.mkldnn
     was_enabled = backend.enabled
     backend.enabled = False

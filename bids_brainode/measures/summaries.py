@@ -6,8 +6,8 @@ import scipy
 
 from bids_brainode.arrays import Floats, fisher_z
 
-# Keeps Fisher's z finite for identical series.
-NEARLY_ONE = 1 - 1e-12
+# Keeps Fisher's z finite, and is near enough to 1 that a mean's diagonal is written as 1.
+LARGEST_AVERAGED = 1 - 1e-12
 NEGLIGIBLE_QC_FC = 0.05
 
 
@@ -21,7 +21,7 @@ class MeanConnectome:
 
     def add(self, connectome: Floats, weight: float = 1.0) -> None:
         present = ~np.isnan(connectome)
-        self._total += weight * fisher_z(np.where(present, connectome, 0), NEARLY_ONE)
+        self._total += weight * fisher_z(np.where(present, connectome, 0), LARGEST_AVERAGED)
         self._weight += weight * present
         self.count += present
 

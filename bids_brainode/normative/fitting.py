@@ -45,6 +45,8 @@ MOST_KEPT_BYTES = 500_000_000
 # Up to this many controls are fitted again for each of their relatives. With more that would take hours, and one
 # family matters so little that it is enough to take it out of the finished regressions, as for a control.
 MOST_REFITTED = 60
+# Unless it is more than this share of them.
+SMALL_FAMILY = 0.1
 
 
 @dataclass(frozen=True)
@@ -67,7 +69,7 @@ class Fit:
         recordings = [self.reference.recording_of(each.person) for each in family]
         statistics = self.reference.statistics.without(*recordings)
         reference = replace(self._with_nulls_less(family), statistics=statistics, members=NO_MEMBERS)
-        if len(self.controls) > MOST_REFITTED:
+        if len(self.controls) > MOST_REFITTED and len(family) <= SMALL_FAMILY * len(self.controls):
             return reference, replace(examine(reference, person, device), relatives=family)
         strangers = [each for each in self.controls if not are_family(person, each.person)]
         reference = _calibrated(reference, strangers).reference

@@ -18,7 +18,7 @@ from bids_brainode.inputs.bids.names import entities_of, source_stem
 from bids_brainode.inputs.bids.timing import Timing, read_timing
 from bids_brainode.inputs.series import in_bids_terms, read_lone_series
 from bids_brainode.measures.connectomes import ESTIMATORS, connectome
-from bids_brainode.measures.summaries import NEARLY_ONE, MeanConnectome
+from bids_brainode.measures.summaries import LARGEST_AVERAGED, MeanConnectome
 from bids_brainode.outputs.files import FILES
 from bids_brainode.outputs.migrations import migrate_reconstructed, migrate_regions
 from bids_brainode.outputs.numbers import DIGITS
@@ -175,7 +175,7 @@ def connectome_source(record: Record, kind: str) -> Path:
 def pooled_connectome(output: Path, records: Sequence[Record], kind: str = "pearson") -> Floats:
     """Average one person's connectomes in Fisher's z, weighted by the time kept."""
     if len(records) == 1:
-        return _connectome_of(output, records[0], kind).clip(-NEARLY_ONE, NEARLY_ONE)
+        return _connectome_of(output, records[0], kind).clip(-LARGEST_AVERAGED, LARGEST_AVERAGED)
     size = records[0].quality.regions
     mean = MeanConnectome(size, size)
     for record in records:

@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 from isal import igzip
 
-from bids_brainode.arrays import Floats, ParallelMap, from_upper_half
+from bids_brainode.arrays import Floats, Integers, ParallelMap, from_upper_half
 from bids_brainode.atomic import write_bytes, write_text
 from bids_brainode.errors import InputError
 from bids_brainode.files import reading
@@ -141,18 +141,30 @@ def read_names(path: Path) -> list[str]:
 def read_connectome(path: Path) -> Floats:
     """Read a (regions, regions) connectome. It is symmetric, so only its upper half is parsed."""
     header, _, body = _content(path).replace(b"\r", b"").partition(b"\n")
-    regions = header.count(b"\t")
+    body = body.rstrip(b"\n") + b"\n"
+    # R leaves out the header's first cell.
+    regions = max(header.count(b"\t"), body.count(b"\t", 0, body.index(b"\n")))
     text = np.frombuffer(body, np.uint8)
     line_ends = np.flatnonzero(text == ord("\n"))
     check_rows(path, len(line_ends), regions)
     tabs = np.flatnonzero(text == ord("\t"))
     if not np.array_equal(tabs.searchsorted(line_ends), regions * np.arange(1, regions + 1)):
         raise InputError(f"{path} does not have {regions} values in each row. {REMEDY}")
-    before_diagonal = tabs[:: regions + 1]
-    halves = (body[start + 1 : end] for start, end in zip(before_diagonal.tolist(), line_ends.tolist(), strict=True))
+    borders = np.column_stack([tabs.reshape(regions, regions), line_ends])
     with reading(path):
-        (values,) = from_lines(b"\t".join(halves))
-    return from_upper_half(values)
+        connectome = from_upper_half(_numbers_between(body, borders.diagonal(), line_ends))
+        # One whole column shows whether a spreadsheet has sorted the rows, or kept only one half.
+        fullest = np.isnan(connectome).sum(0).argmin()
+        column = _numbers_between(body, borders[:, fullest], borders[:, fullest + 1])
+    if not np.allclose(column, connectome[fullest], atol=1e-6, equal_nan=True):
+        raise InputError(f"{path} is not symmetric. {REMEDY}")
+    return connectome
+
+
+def _numbers_between(text: bytes, starts: Integers, ends: Integers) -> Floats:
+    """Parse the cells that lie between these pairs of tabs or line ends."""
+    parts = (text[start + 1 : end] for start, end in zip(starts.tolist(), ends.tolist(), strict=True))
+    return from_lines(b"\t".join(parts)).ravel()
 
 
 def check_rows(path: Path, found: int, expected: int | None) -> None:

@@ -1,4 +1,4 @@
-"""The edges of many connectomes, read a block at a time so that a large study is never copied whole."""
+"""The edges of many connectomes, read a block at a time so that a test never copies a large study whole."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field

@@ -57,29 +57,26 @@ class Null:
 
     def add(self, block: slice, shuffles: slice, t: SquaredT) -> None:
         """Keep what is needed of the (features, shuffles) `t` of one block and one batch, and use up its squares."""
-        # NumPy searches in under half the time that PyTorch takes. Its log1p is quick only with AVX-512.
-        squares = t.squares.cpu().numpy()
         largest = self.largest[shuffles]
         if self.threshold is None or largest.min() < self.threshold:
-            np.maximum(largest, np.sqrt(squares.max(0)), out=largest)
+            np.maximum(largest, t.squares.amax(0).sqrt_().cpu().numpy(), out=largest)
         if self.threshold is not None:
-            edge, shuffle = np.divmod(np.flatnonzero(squares > self.threshold**2), squares.shape[1])
+            edge, shuffle, values = t.beyond(self.threshold)
             # Once each shuffle has had a t beyond the threshold, only such a t can be a new largest.
-            np.maximum.at(largest, shuffle, np.sqrt(squares[edge, shuffle]).astype(float))
-            is_positive = t.slopes.cpu().numpy()[edge, shuffle] > 0
-            found = np.stack([edge + block.start, shuffle, is_positive], axis=1, dtype=np.int32)
+            np.maximum.at(largest, shuffle, np.abs(values, dtype=float))
+            found = np.stack([edge + block.start, shuffle, values > 0], axis=1, dtype=np.int32)
             self.beyond.setdefault(shuffles.start, bytearray()).extend(found.tobytes())
         if self.by_region:
             # Close to the squared z with the same p, so that one wild t cannot make a region.
-            logs = torch.from_numpy(squares).mul_(1 / float(self.dof)).log1p_()
+            logs = t.squares.mul_(1 / float(self.dof)).log1p_()
             if shuffles.start not in self._logs:
                 self._logs[shuffles.start] = logs.new_zeros((self.features.data.shape[1], logs.shape[1]))
             for regions in self.features.ends:
-                self._logs[shuffles.start].index_add_(0, torch.from_numpy(regions[block]), logs)
+                self._logs[shuffles.start].index_add_(0, torch.from_numpy(regions[block]).to(logs.device), logs)
 
     def evidence(self) -> Floats:
         """Give the sum over each region's edges, as (regions, shuffles)."""
-        return torch.cat([self._logs[start] for start in sorted(self._logs)], dim=1).mul_(self.dof).numpy()
+        return torch.cat([self._logs[start] for start in sorted(self._logs)], dim=1).mul_(self.dof).cpu().numpy()
 
     def components(self, start: int) -> tuple[Integers, Integers, Integers]:
         """Find the edges beyond the threshold in one batch, each with its shuffle and its component."""

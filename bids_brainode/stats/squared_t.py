@@ -2,7 +2,10 @@
 
 from typing import NamedTuple
 
+import numpy as np
 import torch
+
+from bids_brainode.arrays import Floats, Integers
 
 
 class SquaredT(NamedTuple):
@@ -10,6 +13,17 @@ class SquaredT(NamedTuple):
 
     squares: torch.Tensor
     slopes: torch.Tensor
+
+    def beyond(self, threshold: float) -> tuple[Integers, Integers, Floats]:
+        """Find the feature, the shuffle and the value of each t that is further from 0 than `threshold`."""
+        if self.squares.device.type == "cpu":
+            # NumPy searches in under half the time that PyTorch takes.
+            places = torch.from_numpy(np.flatnonzero(self.squares.numpy() > threshold**2))
+        else:
+            places = (self.squares.ravel() > threshold**2).nonzero().ravel()
+        t = self.squares.take(places).sqrt_().copysign_(self.slopes.take(places))
+        feature, shuffle = np.divmod(places.cpu().numpy(), self.squares.shape[1])
+        return feature, shuffle, t.cpu().numpy()
 
 
 def product(first: torch.Tensor, second: torch.Tensor) -> torch.Tensor:

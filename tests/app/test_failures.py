@@ -6,6 +6,7 @@ import os
 import shutil
 import signal
 import subprocess
+import sys
 import time
 from functools import partial
 from pathlib import Path
@@ -71,6 +72,28 @@ def die_on_two(number):
 def test_a_killed_worker_costs_its_task_alone():
     with Pool(2, int) as pool:
         assert dict(pool.map(die_on_two, range(6))) == {0: 0, 1: -1, 2: Lost(-signal.SIGKILL), 3: -3, 4: -4, 5: -5}
+
+
+def slowly_unless_zero(number):
+    time.sleep(0.3 * number)
+    return number
+
+
+def test_an_abandoned_map_does_not_answer_the_next():
+    with Pool(2, int) as pool:
+        abandoned = pool.map(slowly_unless_zero, [0, 1, 1, 1])
+        next(abandoned)
+        assert dict(pool.map(str, range(4))) == {0: "0", 1: "1", 2: "2", 3: "3"}
+        with pytest.raises(RuntimeError, match="A later map"):
+            list(abandoned)
+
+
+def test_workers_import_nothing_from_the_current_folder(tmp_path):
+    (tmp_path / "colorsys.py").write_text("open('imported', 'w')")
+    script = "from bids_brainode.engine.pool import Pool; print(*Pool(1, int, preload=['colorsys']).map(abs, [-1]))"
+    ran = subprocess.run([sys.executable, "-P", "-c", script], cwd=tmp_path, capture_output=True, text=True, check=True)
+    assert ran.stdout == "(-1, 1)\n"
+    assert not (tmp_path / "imported").exists()
 
 
 def test_workers_that_cannot_start_are_not_tried_for_ever():

@@ -96,9 +96,18 @@ def test_a_connectome_is_read_as_pandas_reads_it(stored):
     np.testing.assert_allclose(read_connectome(stored), pd.read_csv(stored, sep="\t", index_col=0), rtol=1e-14)
 
 
-def test_a_connectome_that_was_saved_on_windows_is_the_same(stored):
+@pytest.mark.parametrize(
+    "save",
+    [
+        lambda text: b"\xef\xbb\xbf" + text.replace(b"\n", b"\r\n"),
+        lambda text: text + b"\n\n",
+        lambda text: text.removeprefix(b"Node\t"),
+    ],
+    ids=["on Windows", "with blank lines", "by R"],
+)
+def test_a_connectome_that_was_saved_again_is_the_same(stored, save):
     expected = read_connectome(stored)
-    stored.write_bytes(b"\xef\xbb\xbf" + stored.read_bytes().replace(b"\n", b"\r\n"))
+    stored.write_bytes(save(stored.read_bytes()))
     np.testing.assert_array_equal(read_connectome(stored), expected)
 
 
@@ -109,6 +118,8 @@ def test_a_connectome_that_was_saved_on_windows_is_the_same(stored):
         (lambda text: text[: text.rindex("\n", 0, -1) + 1], "has 4 rows, not 5"),
         (lambda text: text.replace("\tn/a\tn/a", "\tn/a", 1), "does not have 5 values"),
         (lambda text: text[:-2] + "one\n", "cannot be read"),
+        (lambda text: "".join(np.take(text.splitlines(True), [0, 2, 1, 3, 4, 5])), "is not symmetric"),
+        (lambda text: text[: text.index("\n") + 1], "rows, not 5"),
     ],
 )
 def test_a_damaged_connectome_is_refused(stored, damage, message):
