@@ -30,6 +30,11 @@ ANALYSES = {
     "network": "--edges-within N1",
     "prediction": "--test none --predict age",
 }
+LOAD_STUDY = """
+import sys, bids_brainode
+study = bids_brainode.load_study(sys.argv[1], session="1")
+study.connectomes, study.measure("falff"), study.region_scores()
+"""
 NILEARN = """
 import sys, pandas as pd
 from nilearn import maskers, signal
@@ -126,7 +131,7 @@ def small(job):
 def process_once(job):
     """Write a large study's participant outputs, by the quickest options that give the group level all it reads."""
     for each in job.commits:
-        finished = each.output.with_suffix(".finished")
+        finished = Path(f"{each.output}.finished")
         if not finished.exists():
             each.level("participant, linear and with no reports", "participant", *QUICKEST)
             finished.touch()
@@ -180,6 +185,7 @@ def untidy(job):
         study.level(f"group, {people} people", "group")
         for name, options in ANALYSES.items():
             study.level(f"the analysis {name}", "group", "--analysis", name, *options.split(), again=True)
+        measure("load_study, with its connectomes and a measure", [sys.executable, "-c", LOAD_STUDY, study.output])
 
 
 CASES = (image, extraction, long, plain, cifti, series, finding, small, large, huge, regions, sessions, labels, untidy)

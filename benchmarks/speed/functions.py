@@ -3,7 +3,7 @@
 python -m benchmarks.speed.functions
 
 Each size is ten times the usual in one respect. Memory is NumPy's peak, so PyTorch's is left out: `reconstruction`,
-`scoring` and `group` measure the functions that use it.
+`scoring` and `group` measure that. The norms have a control for every ten people.
 """
 
 import argparse
@@ -15,7 +15,16 @@ import numpy as np
 import pandas as pd
 from threadpoolctl import threadpool_limits
 
-from bids_brainode import TimeSeries, connectome, denoise, filter_series, harmonize, reconstruct
+from bids_brainode import (
+    NormativeModel,
+    TimeSeries,
+    connectome,
+    denoise,
+    filter_series,
+    group_test,
+    harmonize,
+    reconstruct,
+)
 from bids_brainode.simulation.series import confounds_table, network_signals
 
 
@@ -28,6 +37,7 @@ def steps(volumes, regions, people):
     filtered = filter_series(filled)
     edges = rng.normal(size=(people, regions * (regions - 1) // 2))
     table = pd.DataFrame({"site": np.resize(list("ABCD"), people), "age": rng.uniform(20, 60, people)})
+    families = np.arange(people) // 2
     return {
         "denoise": partial(denoise, raw, confounds),
         "reconstruct, spline": partial(reconstruct, denoised, method="spline"),
@@ -36,6 +46,23 @@ def steps(volumes, regions, people):
         "connectome, partial": partial(connectome, filtered, "partial"),
         "connectome, broadband": partial(connectome, denoised, "broadband"),
         "harmonize": partial(harmonize, edges, table, covariates=["age"]),
+        "group_test, families": partial(group_test, edges, table, "age", families=families, permutations=1000),
+    } | norm_steps(volumes, regions, max(4, people // 10), rng)
+
+
+def norm_steps(volumes, regions, controls, rng):
+    """Each needs those before it to have run."""
+
+    def scan():
+        return filter_series(TimeSeries.from_array(network_signals(np.arange(regions) % 7, volumes, 2.0, rng), 2.0))
+
+    baselines, later = ([scan() for _ in range(controls)] for _ in range(2))
+    model = NormativeModel()
+    return {
+        "NormativeModel.fit": partial(model.fit, baselines, device="cpu"),
+        "score": partial(model.score, scan(), device="cpu"),
+        "fit_change": partial(model.fit_change, baselines, later),
+        "score_change": partial(model.score_change, scan(), scan()),
     }
 
 

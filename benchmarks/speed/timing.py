@@ -77,7 +77,8 @@ def family_pss(pid):
 
 def measure(title, command, checkout=None):
     """Print and return the seconds that `command` takes. With a `checkout`, it runs the package that is in there."""
-    start, peak, environment = time.perf_counter(), 0, os.environ | ({"PYTHONPATH": str(checkout)} if checkout else {})
+    environment = os.environ | ({"PYTHONPATH": str(checkout), "PYTHONSAFEPATH": "1"} if checkout else {})
+    start, peak = time.perf_counter(), 0
     process = subprocess.Popen(list(map(str, command)), stderr=subprocess.DEVNULL, env=environment)
     while process.poll() is None:
         asked = time.thread_time()

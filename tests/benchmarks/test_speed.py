@@ -42,9 +42,10 @@ def test_the_memory_of_a_process_includes_its_children(capsys):
     assert 0.2 <= float(re.search(r"([\d.]+) GB", capsys.readouterr().out)[1]) < 0.3
 
 
+@pytest.mark.slow
 def test_functions(benchmark):
-    printed = benchmark("speed.functions", "--volumes", 200, "--regions", 8, "--people", 20)
-    assert "10 x regions" in printed and printed.count(" ms, ") == 4 * 7
+    printed = benchmark("speed.functions", "--volumes", 200, "--regions", 14, "--people", 20)
+    assert "10 x regions" in printed and printed.count(" ms, ") == 4 * 12
 
 
 def test_group(benchmark):
