@@ -58,8 +58,9 @@ def checksum(path: Path) -> str:
     digest = hashlib.sha256()
     with reading(path), path.open("rb") as stream:
         # In large blocks, since each has to wait for the interpreter while another thread imports.
-        while block := stream.read(2**24):
-            digest.update(block)
+        block = memoryview(bytearray(min(path.stat().st_size + 1, 2**22)))
+        while size := stream.readinto(block):
+            digest.update(block[:size])
     return digest.hexdigest()
 
 

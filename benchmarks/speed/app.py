@@ -178,7 +178,7 @@ def labels(job):
 
 def untidy(job):
     """What a real study adds: relatives, regions that some people lack, and a second session."""
-    for people in job.size((60, 600), (24,)):
+    for people in job.size((60, 600), (36,)):
         study = replace(job, root=job.root.with_name(f"untidy{people}"), earlier=None)
         write_series(study.root, people, job.size(150, 21), lambda _: ["ses-1", "ses-2"], untidy=True)
         process_once(study)

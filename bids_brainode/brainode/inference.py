@@ -154,11 +154,13 @@ def _share_clock(signals: Floats, times: Floats) -> tuple[Floats, Floats]:
 
 def _measured_at(signals: Floats, times: Floats, query_times: Floats) -> Floats:
     """Look up the samples that were measured at the query times, and NaN elsewhere: (queries, regions)."""
+    if times.ndim == 1:
+        closest = nearest(times, query_times)
+        return np.where((np.abs(times[closest] - query_times) < SAME_TIME)[:, None], signals[closest], np.nan)
     found = np.full((len(query_times), signals.shape[1]), np.nan)
-    clocks = np.broadcast_to(times.reshape(len(signals), -1), signals.shape)
     for region in np.flatnonzero(~np.isnan(signals).all(0)):
         seen = ~np.isnan(signals[:, region])
-        clock = clocks[seen, region]
+        clock = times[seen, region]
         values = signals[seen, region]
         closest = nearest(clock, query_times)
         found[:, region] = np.where(np.abs(clock[closest] - query_times) < SAME_TIME, values[closest], np.nan)

@@ -11,7 +11,7 @@ from typing import Any
 
 from bids_brainode.cli.arguments import Parser, absolute, add_computing, granted_cores, limit_threads, number, run
 from bids_brainode.engine import pool
-from bids_brainode.engine.memory import reuse_memory
+from bids_brainode.memory import importing, reuse_memory
 from bids_brainode.settings import (
     DEFAULT_ATLAS,
     HEAD_RADII,
@@ -280,16 +280,14 @@ def _run_level(settings: Settings, command: list[str]) -> int:
         # The workers' imports take a second core while this process makes its own. Without a server, each has to.
         with suppress(OSError):
             pool.start_fork_server(*pool.GROUP_MODULES)
-    if settings.level == "group" and settings.analysis is not None:
-        from bids_brainode.group.named import run_named_analysis
-        from bids_brainode.outputs.provenance import Job
-
-        return run_named_analysis(settings, Job(command))
     if settings.level == "group":
-        from bids_brainode.group.job import run_group_level
-        from bids_brainode.outputs.provenance import Job
+        with importing():
+            from bids_brainode.group.job import run_group_level
+            from bids_brainode.group.named import run_named_analysis
+            from bids_brainode.outputs.provenance import Job
 
-        return run_group_level(settings, Job(command))
+        run_group = run_group_level if settings.analysis is None else run_named_analysis
+        return run_group(settings, Job(command))
     # The first worker imports its libraries while this process imports its own, and finds the runs.
     with closing(pool.Worker("bids_brainode.workflows.participant", "bids_brainode.workflows.processing")) as worker:
         from bids_brainode.outputs.provenance import Job

@@ -15,7 +15,7 @@ from multiprocessing.connection import Connection, wait
 from multiprocessing.process import BaseProcess
 from typing import Any, Self, TypeVar
 
-from bids_brainode.engine.memory import reuse_memory
+from bids_brainode.memory import importing, reuse_memory
 
 Task = TypeVar("Task")
 Result = TypeVar("Result")
@@ -37,7 +37,7 @@ class Lost:
 
 def start_fork_server(*modules: str) -> None:
     """Start the server that imports `modules` once for all forked workers, and do not wait for it."""
-    multiprocessing.set_forkserver_preload([__name__, *modules])
+    multiprocessing.set_forkserver_preload(["bids_brainode.engine.fork_server", __name__, *modules])
     resource_tracker.ensure_running()
     # It would import from the current folder first, where this process may not, and Ctrl-C would print its traceback.
     search = {"PYTHONSAFEPATH": "1", "PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))}
@@ -165,8 +165,9 @@ def _serve(connection: Connection, modules: Sequence[str], environment: dict[str
     reuse_memory()
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     threading.Thread(target=_die_with_parent, daemon=True).start()
-    for module in modules:
-        import_module(module)
+    with importing():
+        for module in modules:
+            import_module(module)
     prepare = connection.recv()
     prepare()
     function: Any = None

@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -18,6 +19,8 @@ from bids_brainode.outputs.records import (
 )
 from bids_brainode.outputs.tables import as_json
 
+FILES_AT_ONCE = 8
+
 
 def publish(task: RunTask, record: Record, files: Mapping[str, Path], folder: Path) -> Record:
     """Copy the record's files to OUTPUT, and write the record last. `files` lie in `folder`, and are by name."""
@@ -30,8 +33,9 @@ def publish(task: RunTask, record: Record, files: Mapping[str, Path], folder: Pa
         # While old and new files lie side by side, no record may vouch for them.
         both = sorted({*earlier.files, *record.files})
         write_record(output, replace(record.failed("The job was interrupted."), files=both))
-    for file, content in sorted(contents.items()):
-        write_bytes(output / file, content)
+    # A disk confirms many files at once almost as quickly as one.
+    with ThreadPoolExecutor(FILES_AT_ONCE) as writers:
+        list(writers.map(write_bytes, [output / file for file in contents], contents.values()))
     delete(output, {*(earlier.files if earlier else [])} - contents.keys())
     write_record(output, record)
     return record

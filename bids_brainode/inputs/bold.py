@@ -22,6 +22,7 @@ from bids_brainode.inputs.bids.names import entities_of
 from bids_brainode.inputs.bids.spaces import choose_image, missing_space, space_note
 from bids_brainode.inputs.bids.timing import read_timing
 from bids_brainode.inputs.images import open_cifti, open_image, open_volume, scaled, stream_volumes
+from bids_brainode.memory import importing
 from bids_brainode.timeseries import TimeSeries
 
 SECONDS_PER_UNIT = {"sec": 1.0, "msec": 1e-3, "usec": 1e-6}
@@ -179,8 +180,9 @@ def read_while_importing(path: Path, read: Callable[[], Result], modules: Sequen
         # The imports stay in this thread, because imports in two can deadlock.
         if modules:
             read = reader.submit(read).result
-        for module in modules:
-            import_module(module)
+            with importing():
+                for module in modules:
+                    import_module(module)
         with reading(path):
             return read()
 

@@ -3,6 +3,7 @@
 import io
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict, replace
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +14,7 @@ from PIL import Image
 from bids_brainode.arrays import Floats, Mask
 from bids_brainode.atomic import write_bytes
 from bids_brainode.errors import InputError
-from bids_brainode.files import read_json, reading
+from bids_brainode.files import checksum, read_json, reading
 from bids_brainode.inputs.bids.names import entities_of, source_stem
 from bids_brainode.inputs.bids.timing import Timing, read_timing
 from bids_brainode.inputs.series import in_bids_terms, read_lone_series
@@ -74,17 +75,19 @@ def read_timeseries(path: Path | str, regions: Path | str | pd.DataFrame | None 
     # HALFpipe's count may or may not include the dummy scans.
     if len(values) != stated:
         check_rows(path, len(values), described.get("NumberOfVolumes", len(values)))
-    table = regions
-    if not isinstance(regions, pd.DataFrame):
+    if isinstance(regions, pd.DataFrame):
+        table = region_table(regions)
+    else:
         names = read_names(path) if given is None else list(given)
-        table = regions_of(names, region_table(read_table(Path(regions)) if regions else names))
+        source = Path(regions) if regions else None
+        table = _regions_named(tuple(names), source, source and checksum(source)).copy()
     timing = read_timing(described, len(values), path)
     subject = entities_of(path).get("sub")
     series = TimeSeries(
         values,
         timing.times,
         timing.tr,
-        region_table(table),
+        table,
         np.array(described["MeasuredShare"]) if "MeasuredShare" in described else share_present(values),
         f"sub-{subject}" if subject else "",
         *read_quality(path, described),
@@ -94,6 +97,12 @@ def read_timeseries(path: Path | str, regions: Path | str | pd.DataFrame | None 
     )
     censored = described.get("CensoredSamples")
     return series if censored is None else replace(series, filled=np.isin(np.arange(len(values)), censored))
+
+
+@lru_cache(maxsize=2)
+def _regions_named(names: tuple[str, ...], source: Path | None, _checksum: str | None) -> pd.DataFrame:
+    """Read the regions of a series' columns. Each step of a run asks for the same ones, so they are kept."""
+    return regions_of(names, region_table(read_table(source) if source else names))
 
 
 def read_quality(path: Path | str, described: Sidecar | None = None) -> tuple[Quality, tuple[str, ...]]:

@@ -4,15 +4,28 @@ import atexit
 import ctypes
 import gc
 import platform
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 # The numbers of these options in glibc's malloc.h.
 M_TRIM_THRESHOLD = -1
 M_MMAP_THRESHOLD = -3
 
 
+@contextmanager
+def importing() -> Iterator[None]:
+    """Keep the garbage collector from the libraries that load meanwhile. Searching them takes half a second."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
 def reuse_memory() -> None:
     """Collect garbage seldom, and keep freed pages for the next array."""
-    # Imports and figures make so many objects that collecting them as often as usual costs a tenth of their time.
+    # Figures and workflows make so many objects that collecting them as often as usual costs a tenth of their time.
     gc.set_threshold(100_000)
     # Python would search them all again as it exits, for up to a second.
     atexit.register(gc.freeze)
