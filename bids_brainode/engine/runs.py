@@ -109,7 +109,7 @@ def _process(compute: Compute, task: RunTask) -> Outcome:
 
 
 def _give_way() -> None:
-    """Lower this thread's priority, so that it takes no time from the one that inflates the image."""
+    """Lower this thread's priority, so that it takes no time from the imports or from inflating the image."""
     # Elsewhere, the whole process would lose priority.
     if sys.platform == "linux":
         with suppress(OSError):

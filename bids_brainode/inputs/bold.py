@@ -1,12 +1,10 @@
 """Streaming a BOLD image into region means, for any number of atlases in one pass."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
-from importlib import import_module
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import nibabel as nib
 import numpy as np
@@ -22,7 +20,7 @@ from bids_brainode.inputs.bids.names import entities_of
 from bids_brainode.inputs.bids.spaces import choose_image, missing_space, space_note
 from bids_brainode.inputs.bids.timing import read_timing
 from bids_brainode.inputs.images import open_cifti, open_image, open_volume, scaled, stream_volumes
-from bids_brainode.memory import importing
+from bids_brainode.inputs.second_core import read_while_importing
 from bids_brainode.timeseries import TimeSeries
 
 SECONDS_PER_UNIT = {"sec": 1.0, "msec": 1e-3, "usec": 1e-6}
@@ -33,7 +31,6 @@ EMPTY_BELOW = 0.005
 BRIGHT_PERCENTILE = 98
 # Sorting voxels into pieces takes memory for this many regions in every voxel.
 DEEPEST_OVERLAP = 32
-Result = TypeVar("Result")
 
 
 def pieces(members: csr_array, voxels: Integers) -> tuple[Integers, Integers]:
@@ -172,19 +169,6 @@ def region_means(
     cuts = np.cumsum([len(atlas.names) for atlas in atlases])[:-1]
     by_atlas = zip(atlases, memberships, np.split(sums, cuts, axis=1), strict=True)
     return [_means(*parts, usable, lesioned) for parts in by_atlas]
-
-
-def read_while_importing(path: Path, read: Callable[[], Result], modules: Sequence[str]) -> Result:
-    """Call `read`, which reads `path`, on a second core if there are `modules` to import meanwhile."""
-    with ThreadPoolExecutor(1) as reader:
-        # The imports stay in this thread, because imports in two can deadlock.
-        if modules:
-            read = reader.submit(read).result
-            with importing():
-                for module in modules:
-                    import_module(module)
-        with reading(path):
-            return read()
 
 
 def read_brain(image: Any, mask: Path | None, lesion: Path | None) -> tuple[Mask, Mask | None]:

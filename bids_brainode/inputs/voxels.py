@@ -10,8 +10,9 @@ from bids_brainode.arrays import Floats, Integers
 from bids_brainode.errors import InputError
 from bids_brainode.files import reading
 from bids_brainode.inputs.bids.timing import Timing
-from bids_brainode.inputs.bold import has_signal, middle_volume, read_brain, read_while_importing
+from bids_brainode.inputs.bold import has_signal, middle_volume, read_brain
 from bids_brainode.inputs.images import open_cifti, open_image, scaled, stream_volumes
+from bids_brainode.inputs.second_core import read_while_importing
 from bids_brainode.maps.cleaning import Residuals
 from bids_brainode.maps.table import VOLUMES_PER_BATCH, VoxelTable, in_threads
 from bids_brainode.signal.denoising import ROUNDING_ERROR, DenoisingPlan, regress_kept

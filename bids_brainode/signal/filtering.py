@@ -147,7 +147,7 @@ def is_low_passed(signals: Floats, tr: float) -> bool:
     standard = (signals - np.nanmean(signals, 0)) / np.nanstd(signals, 0)
     covariance = np.zeros((LAGS, LAGS))
     stretches = 0
-    is_unbroken = ~sliding_window_view(np.isnan(standard), LAGS, axis=0).any(-1)
+    is_unbroken = ~np.any(sliding_window_view(np.isnan(standard), LAGS, axis=0), axis=-1)
     for region, unbroken in zip(sliding_window_view(standard.T, LAGS, axis=1), is_unbroken.T, strict=True):
         windows = region[unbroken]
         covariance += windows.T @ windows

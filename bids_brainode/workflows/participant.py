@@ -189,8 +189,8 @@ def _prepare_worker(verbose: int, log: Path, work: Path) -> None:
     # The first worker is older than the work folder.
     settle_in(work)
     start_logging(verbose, log)
-    # The thread that reads an image needs the interpreter for an instant after each block, and must not wait 5 ms.
-    sys.setswitchinterval(1e-5)
+    # The thread that takes checksums needs the interpreter for an instant after each block, and must not wait 5 ms.
+    sys.setswitchinterval(1e-4)
 
 
 def _compute(task: RunTask, records: list[Record], folder: Path) -> Computed:
