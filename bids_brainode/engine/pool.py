@@ -102,6 +102,7 @@ class Pool:
     def __exit__(self, *_: object) -> None:
         for connection in list(self._workers):
             self._stop(connection)
+        self._busy = {}
 
     def map(self, function: Callable[[Task], Result], tasks: Iterable[Task]) -> Iterator[tuple[Task, Result | Lost]]:
         """Yield each task with its result, as they finish. `function` handles its own exceptions.

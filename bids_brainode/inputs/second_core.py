@@ -3,12 +3,13 @@
 import os
 import sys
 import threading
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from importlib import import_module
 from multiprocessing import Pipe
 from multiprocessing.connection import Connection
 from pathlib import Path
+from signal import SIGKILL
 from typing import Any, NoReturn, TypeVar
 
 from bids_brainode.files import reading
@@ -27,33 +28,40 @@ def read_while_importing(path: Path, read: Callable[[], Result], modules: Sequen
     # The system libraries of macOS do not survive a fork.
     if all(module in sys.modules for module in modules) or sys.platform != "linux":
         return checked()
-    with _forked(checked) as reader:
-        with importing():
-            for module in modules:
-                import_module(module)
-        try:
-            outcome: Result | Exception = reader.recv()
-        except (EOFError, OSError):
-            raise MemoryError(f"The process that read {path} was killed, most likely for memory.") from None
-    if isinstance(outcome, Exception):
-        raise outcome
-    return outcome
-
-
-@contextmanager
-def _forked(work: Callable[[], Any]) -> Iterator[Connection]:
-    """Yield a connection that gives the result of `work`, or its error. multiprocessing lets no worker have a child."""
+    outcome: list[Result | Exception] = []
     ours, theirs = Pipe()
-    child = os.fork()
-    if not child:
-        ours.close()
-        _answer(work, theirs)
-    theirs.close()
-    try:
-        yield ours
-    finally:
-        ours.close()
-        os.waitpid(child, 0)
+    with ours, theirs:
+        try:
+            # multiprocessing lets no worker have a child.
+            child = os.fork()
+        except OSError:
+            return checked()
+        if not child:
+            ours.close()
+            _answer(checked, theirs)
+        theirs.close()
+        try:
+            with importing():
+                for module in modules:
+                    import_module(module)
+            with suppress(EOFError, OSError):
+                outcome = [ours.recv()]
+        finally:
+            ours.close()
+            exit_code = _exit_code(child)
+    if not outcome:
+        cause = "was killed, most likely for memory" if exit_code == -SIGKILL else f"died with exit code {exit_code}"
+        raise ChildProcessError(None, f"The process that read {path} {cause}")
+    if isinstance(outcome[0], Exception):
+        raise outcome[0]
+    return outcome[0]
+
+
+def _exit_code(child: int) -> int | None:
+    """Wait for a child to end. Its code is unknown if the job's launcher ignores SIGCHLD."""
+    with suppress(ChildProcessError):
+        return os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+    return None
 
 
 def _answer(work: Callable[[], Any], parent: Connection) -> NoReturn:

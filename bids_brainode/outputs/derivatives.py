@@ -102,7 +102,7 @@ def read_timeseries(path: Path | str, regions: Path | str | pd.DataFrame | None 
 @lru_cache(maxsize=2)
 def _regions_named(names: tuple[str, ...], source: Path | None, _checksum: str | None) -> pd.DataFrame:
     """Read the regions of a series' columns. Each step of a run asks for the same ones, so they are kept."""
-    return regions_of(names, region_table(read_table(source) if source else names))
+    return region_table(regions_of(names, region_table(read_table(source) if source else names)))
 
 
 def read_quality(path: Path | str, described: Sidecar | None = None) -> tuple[Quality, tuple[str, ...]]:

@@ -143,17 +143,22 @@ def read_connectome(path: Path) -> Floats:
     header, _, body = _content(path).replace(b"\r", b"").partition(b"\n")
     body = body.rstrip(b"\n") + b"\n"
     # R leaves out the header's first cell.
-    regions = max(header.count(b"\t"), body.count(b"\t", 0, body.index(b"\n")))
+    regions = max(header.count(b"\t"), body.count(b"\t", 0, body.index(b"\n")), 1)
     text = np.frombuffer(body, np.uint8)
     line_ends = np.flatnonzero(text == ord("\n"))
     check_rows(path, len(line_ends), regions)
     tabs = np.flatnonzero(text == ord("\t"))
     if not np.array_equal(tabs.searchsorted(line_ends), regions * np.arange(1, regions + 1)):
         raise InputError(f"{path} does not have {regions} values in each row. {REMEDY}")
+    starts = [0, *(line_ends[:-1] + 1).tolist()]
+    labels = [body[start:end] for start, end in zip(starts, tabs[::regions].tolist(), strict=True)]
+    names = header.split(b"\t")[-regions:]
+    if labels != names and sorted(labels) == sorted(names):
+        raise InputError(f"{path} has its rows in another order than its columns. {REMEDY}")
     borders = np.column_stack([tabs.reshape(regions, regions), line_ends])
     with reading(path):
         connectome = from_upper_half(_numbers_between(body, borders.diagonal(), line_ends))
-        # One whole column shows whether a spreadsheet has sorted the rows, or kept only one half.
+        # One whole column shows whether someone has kept only one half.
         fullest = np.isnan(connectome).sum(0).argmin()
         column = _numbers_between(body, borders[:, fullest], borders[:, fullest + 1])
     if not np.allclose(column, connectome[fullest], atol=1e-6, equal_nan=True):

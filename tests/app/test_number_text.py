@@ -1,14 +1,23 @@
 """Numbers and tables are written as Python and pandas would write them, and come back as they were."""
 
 import gzip
+import re
 
 import numpy as np
 import pandas as pd
 import pytest
 
 from bids_brainode.errors import InputError
+from bids_brainode.outputs.derivatives import read_timeseries
 from bids_brainode.outputs.numbers import as_lines, from_lines
-from bids_brainode.outputs.tables import read_connectome, read_table, write_connectome, write_edges, write_table
+from bids_brainode.outputs.tables import (
+    read_connectome,
+    read_table,
+    write_connectome,
+    write_edges,
+    write_series,
+    write_table,
+)
 
 ODD = [0.0, -0.0, 1.0, -30.0, 100.0, 0.1, 0.999999996, 1e8, 123456789.0, 1e22, 1e300, 5e-324, np.inf, -np.inf, np.nan]
 
@@ -84,6 +93,13 @@ def test_exported_edges_have_five_digits_and_na(tmp_path):
     assert text == b"participant_id\tage\ta--b\ta--c\nsub-01\tNA\t0.12346\tNA\n"
 
 
+def test_a_stored_series_with_one_name_twice_is_refused(tmp_path):
+    write_series(tmp_path / "series.tsv", np.eye(3), ["A", "A", "C"], {"RepetitionTime": 2})
+    write_table(tmp_path / "regions.tsv", pd.DataFrame({"region": ["A", "B", "C"]}), {})
+    with pytest.raises(InputError, match="a name of its own"):
+        read_timeseries(tmp_path / "series.tsv", tmp_path / "regions.tsv")
+
+
 @pytest.fixture
 def stored(tmp_path):
     connectome = np.corrcoef(np.random.default_rng(0).normal(size=(5, 20)))
@@ -118,7 +134,8 @@ def test_a_connectome_that_was_saved_again_is_the_same(stored, save):
         (lambda text: text[: text.rindex("\n", 0, -1) + 1], "has 4 rows, not 5"),
         (lambda text: text.replace("\tn/a\tn/a", "\tn/a", 1), "does not have 5 values"),
         (lambda text: text[:-2] + "one\n", "cannot be read"),
-        (lambda text: "".join(np.take(text.splitlines(True), [0, 2, 1, 3, 4, 5])), "is not symmetric"),
+        (lambda text: "".join(np.take(text.splitlines(True), [0, 2, 1, 3, 4, 5])), "in another order"),
+        (lambda text: re.sub(r"(?m)^(n/a\t1\t)[^\t]+", r"\g<1>0", text), "is not symmetric"),
         (lambda text: text[: text.index("\n") + 1], "rows, not 5"),
     ],
 )

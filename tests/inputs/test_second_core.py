@@ -5,6 +5,7 @@ import signal
 import sys
 import time
 from pathlib import Path
+from unittest.mock import Mock
 
 import pytest
 
@@ -36,9 +37,25 @@ def test_an_error_names_the_file(unloaded):
         read_while_importing(FILE, lambda: int("one"), unloaded)
 
 
-def test_a_killed_reader_is_no_result(unloaded):
-    with pytest.raises(MemoryError, match="was killed"):
-        read_while_importing(FILE, lambda: os.kill(os.getpid(), signal.SIGKILL), unloaded)
+@pytest.mark.parametrize(
+    ("die", "said"), [(lambda: os.kill(os.getpid(), signal.SIGKILL), "for memory"), (lambda: os._exit(3), "code 3")]
+)
+def test_a_reader_that_dies_is_no_result(unloaded, die, said):
+    with pytest.raises(ChildProcessError, match=said):
+        read_while_importing(FILE, die, unloaded)
+
+
+def test_a_launcher_may_ignore_its_children(unloaded):
+    before = signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+    try:
+        assert read_while_importing(FILE, lambda: 1, unloaded) == 1
+    finally:
+        signal.signal(signal.SIGCHLD, before)
+
+
+def test_where_a_fork_is_refused_this_process_reads(unloaded, monkeypatch):
+    monkeypatch.setattr(os, "fork", Mock(side_effect=OSError(12, "Cannot allocate memory")))
+    assert read_while_importing(FILE, os.getpid, unloaded) == os.getpid()
 
 
 def test_a_failed_import_stops_the_reader(tmp_path):
