@@ -160,10 +160,7 @@ def _measured_at(signals: Floats, times: Floats, query_times: Floats) -> Floats:
     found = np.full((len(query_times), signals.shape[1]), np.nan)
     for region in np.flatnonzero(~np.isnan(signals).all(0)):
         seen = ~np.isnan(signals[:, region])
-        clock = times[seen, region]
-        values = signals[seen, region]
-        closest = nearest(clock, query_times)
-        found[:, region] = np.where(np.abs(clock[closest] - query_times) < SAME_TIME, values[closest], np.nan)
+        found[:, [region]] = _measured_at(signals[seen, region, None], times[seen, region], query_times)
     return found
 
 

@@ -97,7 +97,7 @@ def write_connectomes(stage: Path, study: Study, parallel_map: ParallelMap) -> l
         for label in study.runs
         if label in study.reasons and study.control_label in (None, study.groups.get(label))
     }
-    hidden = unscored if study.scored and len(unscored) < FEWEST_IN_MEAN else set()
+    hidden = unscored.copy() if study.scored and len(unscored) < FEWEST_IN_MEAN else set()
     sizes = Counter(study.groups.get(label) for label in study.runs if label not in hidden)
     prefixes = {group: name for group, name in group_prefixes(study).items() if sizes[group] >= FEWEST_IN_MEAN}
     # And everyone's mean less the groups' means would be the mean of the rest.

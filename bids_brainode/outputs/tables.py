@@ -141,9 +141,23 @@ def read_names(path: Path) -> list[str]:
 def read_connectome(path: Path) -> Floats:
     """Read a (regions, regions) connectome. It is symmetric, so only its upper half is parsed."""
     header, _, body = _content(path).replace(b"\r", b"").partition(b"\n")
-    body = body.rstrip(b"\n") + b"\n"
+    if body.endswith(b"\n\n"):
+        body = body.rstrip(b"\n") + b"\n"
+    borders = _cell_borders(path, header, body)
+    with reading(path):
+        connectome = from_upper_half(_numbers_between(body, borders.diagonal(), borders[:, -1]))
+        # One whole column shows whether someone has kept only one half.
+        fullest = np.isnan(connectome).sum(0).argmin()
+        column = _numbers_between(body, borders[:, fullest], borders[:, fullest + 1])
+    if not np.allclose(column, connectome[fullest], atol=1e-6, equal_nan=True):
+        raise InputError(f"{path} is not symmetric. {REMEDY}")
+    return connectome
+
+
+def _cell_borders(path: Path, header: bytes, body: bytes) -> Integers:
+    """Find each row's tabs and its end, as (regions, regions + 1), and check the rows against the header."""
     # R leaves out the header's first cell.
-    regions = max(header.count(b"\t"), body.count(b"\t", 0, body.index(b"\n")), 1)
+    regions = max(header.count(b"\t"), body.count(b"\t", 0, body.find(b"\n")), 1)
     text = np.frombuffer(body, np.uint8)
     line_ends = np.flatnonzero(text == ord("\n"))
     check_rows(path, len(line_ends), regions)
@@ -155,15 +169,7 @@ def read_connectome(path: Path) -> Floats:
     names = header.split(b"\t")[-regions:]
     if labels != names and sorted(labels) == sorted(names):
         raise InputError(f"{path} has its rows in another order than its columns. {REMEDY}")
-    borders = np.column_stack([tabs.reshape(regions, regions), line_ends])
-    with reading(path):
-        connectome = from_upper_half(_numbers_between(body, borders.diagonal(), line_ends))
-        # One whole column shows whether someone has kept only one half.
-        fullest = np.isnan(connectome).sum(0).argmin()
-        column = _numbers_between(body, borders[:, fullest], borders[:, fullest + 1])
-    if not np.allclose(column, connectome[fullest], atol=1e-6, equal_nan=True):
-        raise InputError(f"{path} is not symmetric. {REMEDY}")
-    return connectome
+    return np.column_stack([tabs.reshape(regions, regions), line_ends])
 
 
 def _numbers_between(text: bytes, starts: Integers, ends: Integers) -> Floats:
